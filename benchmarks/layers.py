@@ -1,0 +1,124 @@
+"""Times the layers of real models, live and frozen, beside aten and the other libraries."""
+
+import argparse
+import copy
+import json
+import re
+from pathlib import Path
+from statistics import geometric_mean
+
+import peers
+import torch
+from timing import best_times, describe_machine
+from torch import nn
+from tqdm import tqdm
+
+import torch_im2col
+
+OURS = ("live", "frozen")
+
+
+def label(layer):
+    shapes = ["x".join(map(str, layer[key])) for key in ("input", "weight")]
+    options = [f"{key[0]}{layer[key][-1]}" for key in ("stride", "dilation") if layer[key][-1] > 1]
+    return " ".join([layer["model"], *shapes, *options, *["cl"] * layer["channels_last"]])
+
+
+def load_layers(path):
+    """Each distinct forward convolution once."""
+    layers = {}
+    for layer in map(json.loads, path.read_text().splitlines()):
+        if not layer["transposed"]:
+            layers.setdefault(label(layer).split(" ", 1)[1], layer)
+    return list(layers.values())
+
+
+def build(layer, batch=1):
+    filters, channels, *kernel = layer["weight"]
+    cls = nn.Conv1d if len(kernel) == 1 else nn.Conv2d
+    options = {key: layer[key] for key in ("stride", "padding", "dilation", "groups", "bias")}
+    conv = cls(channels * layer["groups"], filters, kernel, **options).requires_grad_(False)
+    x = torch.randn(batch, *layer["input"][1:])
+    return conv, x.movedim(1, -1).contiguous().movedim(-1, 1) if layer["channels_last"] else x
+
+
+def measure(conv, x, builders, seconds):
+    """Seconds per call for each contestant, once its result has been checked."""
+    live = torch_im2col.convert(copy.deepcopy(conv))
+    frozen = torch_im2col.freeze(copy.deepcopy(conv))
+    contestants = {"live": peers.aten(live, x), "frozen": peers.aten(frozen, x)}
+    contestants |= {name: builder(conv, x) for name, builder in builders.items()}
+    expected = conv(x)
+    for name, (run, to_tensor) in contestants.items():
+        error = (to_tensor(run()) - expected).abs().max() / expected.abs().max()
+        if not error < 2e-5:
+            raise AssertionError(f"{name} is off by {error:.1e} on {conv}")
+    return best_times({name: run for name, (run, _) in contestants.items()}, seconds)
+
+
+def speed_ups(times):
+    fastest = min(time for name, time in times.items() if name not in OURS)
+    return times["aten"] / times["live"], fastest / times["frozen"]
+
+
+def print_summary(results):
+    print("\nGeometric mean (worst layer)")
+    print("threads batch family     layers  live against aten  frozen against the fastest peer")
+    groups = {}
+    for result in results:
+        key = result["threads"], result["batch"], result["family"]
+        groups.setdefault(key, []).append(speed_ups(result["seconds"]))
+    for (threads, batch, family), rows in sorted(groups.items()):
+        live, frozen = (f"{geometric_mean(r):.2f}x ({min(r):.2f}x)" for r in zip(*rows, strict=True))
+        print(f"{threads:7} {batch:5} {family:10} {len(rows):6}  {live:>17}  {frozen:>17}")
+
+
+def main():
+    available = peers.installed()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layers", type=Path, default=Path(__file__).with_suffix(".jsonl"))
+    parser.add_argument("--family", nargs="+", help="for example: dense1d dense2d")
+    parser.add_argument("--match", default="", help="a regular expression for the layer's label")
+    parser.add_argument("--every", type=int, default=1, help="take one layer in so many")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--batch", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--peers", nargs="+", choices=list(available), default=list(available))
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each contestant")
+    parser.add_argument("--json", type=Path, help="also write every time to this file")
+    args = parser.parse_args()
+
+    layers = [
+        layer
+        for layer in load_layers(args.layers)
+        if layer["family"] in (args.family or [layer["family"]])
+        and re.search(args.match, label(layer))
+    ][:: args.every]
+    if not layers:
+        parser.error("no layer passes the filters")
+    builders = {name: available[name] for name in ("aten", *args.peers)}
+    runs = [(t, b, layer) for t in args.threads for b in args.batch for layer in layers]
+    results = []
+    torch.manual_seed(0)
+    for threads, batch, layer in tqdm(runs, disable=None):
+        torch.set_num_threads(threads)
+        conv, x = build(layer, batch)
+        with torch.no_grad():
+            times = measure(conv, x, builders, args.seconds)
+        geometry = conv.stride, conv.padding, conv.dilation, conv.groups
+        algorithm = torch_im2col.plan(x.shape, conv.weight.shape, *geometry, frozen=True).algorithm
+        results.append(
+            {"layer": label(layer), "family": layer["family"], "threads": threads, "batch": batch}
+            | {"algorithm": algorithm, "seconds": times}
+        )
+        live, frozen = speed_ups(times)
+        tqdm.write(
+            f"{threads}t b{batch} {label(layer):52} live {live:5.2f}x  frozen {frozen:5.2f}x"
+            f" {times['frozen'] * 1e3:8.3f} ms  {algorithm}"
+        )
+    print_summary(results)
+    if args.json:
+        args.json.write_text(json.dumps(describe_machine() | {"results": results}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Times contestants in turns, and reports."""
+
+import math
+import platform
+import time
+from pathlib import Path
+
+import torch
+
+import torch_im2col
+
+
+def best_times(contestants, seconds=0.15, rounds=3):
+    """Each contestant's best seconds per call. They take turns, so that drift hits them all."""
+    best = dict.fromkeys(contestants, math.inf)
+    for _ in range(rounds):
+        for name, run in contestants.items():
+            deadline = time.perf_counter() + seconds / rounds
+            calls = 0
+            while calls < 2 or time.perf_counter() < deadline:
+                start = time.perf_counter()
+                run()
+                best[name] = min(best[name], time.perf_counter() - start)
+                calls += 1
+    return best
+
+
+def describe_machine():
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    return {
+        "cpu": names[0] if names else platform.machine(),
+        "instruction_set": torch_im2col.cpu_capability(),
+        "torch": torch.__version__,
+    }

@@ -1,0 +1,91 @@
+#include "engine/engine.h"
+
+#include <utility>
+
+namespace im2col {
+namespace {
+
+// The copy of a live weight is reused between calls, unless it is larger than this.
+constexpr Index kKeptPackedBytes = 32 << 20;
+
+const KernelTable& kernels_for([[maybe_unused]] const std::string& instruction_set) {
+#if defined(__x86_64__)
+  if (instruction_set == "avx512") return kAvx512Kernels;
+  if (instruction_set == "avx2") return kAvx2Kernels;
+#elif defined(__aarch64__)
+  if (instruction_set == "neon") return kNeonKernels;
+#endif
+  return kPortableKernels;
+}
+
+// A sum over no channels is the bias: the same as a sum over one channel of zeros.
+void give_a_channel(Problem& p) {
+  static constexpr float kZero = 0;
+  if (p.geometry.channels > 0) return;
+  p.geometry.channels = 1;
+  p.input = p.weight = {.data = &kZero};
+}
+
+// Vectors and blocks run along x, so make x long where the two axes are really one.
+void lengthen_x(Problem& p) {
+  Geometry& g = p.geometry;
+  if (g.x == Axis{}) {
+    std::swap(g.y, g.x);
+    std::swap(p.input.y, p.input.x);
+    std::swap(p.weight.y, p.weight.x);
+    std::swap(p.output.y, p.output.x);
+  } else if (g.y.pointwise() && g.x.pointwise() && g.y.input == g.y.output &&
+             g.x.input == g.x.output && p.input.y == g.x.input * p.input.x &&
+             p.output.y == g.x.output * p.output.x) {
+    g.x.input = g.x.output *= g.y.output;
+    g.y = Axis{};
+  }
+}
+
+template <class T>
+bool channels_innermost(const View<T>& view, const Axis& x) {
+  return view.channel == 1 && (view.x != 1 || x.input == 1);
+}
+
+}  // namespace
+
+const Machine& machine() {
+  static const Machine machine = [] {
+    const std::string name = choose_instruction_set();
+    const KernelTable& kernels = kernels_for(name);
+    return Machine{name, kernels, {kernels.lanes, kernels.panel_floats, l2_cache_bytes()}};
+  }();
+  return machine;
+}
+
+Job make_job(const Problem& problem, Index algorithm_request, bool frozen, Index threads) {
+  Job job{problem, {}, {}};
+  give_a_channel(job);
+  lengthen_x(job);
+  const Geometry& g = job.geometry;
+  const Layouts layouts{channels_innermost(job.input, g.x), channels_innermost(job.output, g.x)};
+  job.algorithm = choose_algorithm(g, machine().cpu, frozen, algorithm_request);
+  job.schedule = make_schedule(g, job.algorithm, machine().cpu, layouts, threads);
+  return job;
+}
+
+void convolve(const Problem& problem, Index algorithm_request, PackedForms* forms,
+              const ThreadPool& pool) {
+  const KernelTable& kernels = machine().kernels;
+  Job job = make_job(problem, algorithm_request, forms != nullptr, pool.size);
+  const Schedule& s = job.schedule;
+  const auto pack = [&](Buffer& buffer) {
+    job.packed = reinterpret_cast<float*>(buffer.reserve(s.packed_floats() * sizeof(float)));
+    run_units(kernels.pack, job, s.slabs * s.panels, pool);
+  };
+  thread_local Buffer live_packed;
+  if (s.packs_ahead && forms != nullptr) {
+    job.packed = forms->get(job, pack);
+  } else if (s.packs_ahead) {
+    pack(live_packed);
+  }
+  run_units(kernels.convolve, job, s.units(), pool);
+  live_packed.trim(kKeptPackedBytes);
+}
+
+}  // namespace im2col

@@ -1,0 +1,109 @@
+// im2col for one block: copies the input positions that the block reads into a padded buffer.
+// Each position is copied once, and a table of offsets stands in for the matrix's repeats.
+#pragma once
+
+#include "kernels/copy.h"
+#include "kernels/unit.h"
+
+namespace im2col {
+namespace {
+
+constexpr Index kZeroPosition = -1;
+
+// The input position that a padded one repeats, or kZeroPosition.
+Index source_position(Index position, const Axis& axis, PaddingMode mode) {
+  if (position >= 0 && position < axis.input) return position;
+  if (mode == PaddingMode::kZeros || position >= axis.input + axis.pad_after) return kZeroPosition;
+  const Index last = axis.input - 1;
+  if (mode == PaddingMode::kReplicate) return clamp(position, 0, last);
+  if (mode == PaddingMode::kReflect) return position < 0 ? -position : 2 * last - position;
+  return position < 0 ? position + axis.input : position - axis.input;
+}
+
+// Bands that touch each other, in the tensor and in the buffer, are copied as one run.
+Lattice merge_bands(Lattice l, Index band_stride, Index item_stride) {
+  if (l.band_step != l.run * l.step || band_stride != l.run * item_stride) return l;
+  return {.first = l.first, .run = l.size(), .step = l.step};
+}
+
+// Both matrices have a row for each position and a column for each channel.
+void gather_run(const Geometry& g, Matrix<const float> line, Matrix<float> to, Index channels,
+                Index first, Index count, Index step) {
+  const Index begin = min(ceil_div(max(-first, 0), step), count);
+  const Index end = clamp(ceil_div(max(g.x.input - first, 0), step), begin, count);
+  const auto target = [&](Index i) { return Matrix<float>{to.data + i * to.row, to.row, to.column}; };
+  const auto copy = [&](Index i, Index position, Index items) {
+    const Index row = items > 1 ? line.row * step : line.row;
+    copy_matrix({line.data + position * line.row, row, line.column}, target(i), items, channels);
+  };
+  const auto pad = [&](Index i, Index stop) {
+    for (; i < stop; ++i) {
+      const Index position = source_position(first + i * step, g.x, g.padding_mode);
+      if (position == kZeroPosition) return zero_matrix(target(i), stop - i, channels);
+      copy(i, position, 1);
+    }
+  };
+  pad(0, begin);
+  if (begin < end) copy(begin, first + begin * step, end - begin);
+  pad(end, count);
+}
+
+const float* first_input(const Job& job, const Block& block) {
+  return job.input.data + block.image * job.input.image +
+         block.group * job.geometry.channels * job.input.channel;
+}
+
+void gather(const Job& job, const Block& block, float* staged) {
+  const Geometry& g = job.geometry;
+  const View<const float>& input = job.input;
+  const BlockStrides& to = job.schedule.staged;
+  const Index channels = block.groups * g.channels;
+  const Lattice &y = block.y.inputs, x = merge_bands(block.x.inputs, to.x_band, to.x);
+  for (Index image = 0; image < block.images; ++image) {
+    for (Index y_band = 0; y_band < y.bands; ++y_band) {
+      for (Index item = 0; item < y.run; ++item) {
+        const Index row =
+            source_position(y.first + y_band * y.band_step + item * y.step, g.y, g.padding_mode);
+        for (Index x_band = 0; x_band < x.bands; ++x_band) {
+          const Matrix<float> target{
+              staged + image * to.image + y_band * to.y_band + item * to.y + x_band * to.x_band,
+              to.x, to.channel};
+          if (row == kZeroPosition) {
+            zero_matrix(target, x.run, channels);
+          } else {
+            const float* line = first_input(job, block) + image * input.image + row * input.y;
+            gather_run(g, {line, input.x, input.channel}, target, channels,
+                       x.first + x_band * x.band_step, x.run, x.step);
+          }
+        }
+      }
+    }
+  }
+}
+
+// Where each term of a sum lies, in the weight's own order: channel, then y, then x.
+template <class YOffset, class XOffset>
+void fill_depth_offsets(const Geometry& g, Index channel_stride, YOffset y_offset, XOffset x_offset,
+                        Index* offsets) {
+  for (Index y = 0; y < g.y.kernel; ++y) {
+    for (Index x = 0; x < g.x.kernel; ++x) offsets[y * g.x.kernel + x] = y_offset(y) + x_offset(x);
+  }
+  const Index taps = g.taps(), channels = g.channels;
+  for (Index tap = 0; tap < taps; ++tap) {
+    const Index offset = offsets[tap];
+    for (Index c = 1; c < channels; ++c) offsets[c * taps + tap] = offset + c * channel_stride;
+  }
+}
+
+void fill_input_offsets(const Job& job, const BlockStrides& strides, Index* offsets) {
+  const auto along = [](const AxisSchedule& s, Index band_stride, Index item_stride) {
+    return [=](Index tap) {
+      return tap % s.phases * band_stride + tap / s.phases * s.tap_shift * item_stride;
+    };
+  };
+  fill_depth_offsets(job.geometry, strides.channel, along(job.schedule.y, strides.y_band, strides.y),
+                     along(job.schedule.x, strides.x_band, strides.x), offsets);
+}
+
+}  // namespace
+}  // namespace im2col

@@ -1,0 +1,186 @@
+// The one GEMM: c = addend + a b. Elements of a are broadcast, and found through tables of offsets,
+// so a can be any view of anything. Rows of b are loaded as whole vectors.
+//
+// Every element is the same chain of FMAs whatever the register tile, so bits follow only the
+// order of the sum and its blocks.
+#pragma once
+
+#include "simd/vec.h"
+
+namespace im2col {
+namespace {
+
+constexpr Index kPanelFloats = kPanelVectors * kLanes;
+
+struct Product {
+  Index rows = 0;
+  Index columns = 0;  // at most widest_product(rows)
+  Index depth = 0;
+
+  // a[i][k] is at a + a_rows[i] + a_depth[k].
+  const float* a = nullptr;
+  const Index* a_rows = nullptr;
+  const Index* a_depth = nullptr;
+
+  // Row k of b is at b + b_depth[k], or, with no table, at b + k * b_pitch.
+  const float* b = nullptr;
+  const Index* b_depth = nullptr;
+  Index b_pitch = 0;
+
+  // Null for zero. A pitch of 0 adds one row to all; kOnePerRow adds addend[i] to all of row i.
+  static constexpr Index kOnePerRow = -1;
+  const float* addend = nullptr;
+  Index addend_pitch = 0;
+
+  float* c = nullptr;
+  Index c_pitch = 0;
+
+  // Memory that is needed next, fetched a little with each step of the sum.
+  const float* prefetch = nullptr;
+  Index prefetch_floats = 0;
+};
+
+// MR. Each row holds a general register.
+constexpr int max_rows(int vectors) { return min(kAccumulators / vectors, 8); }
+
+// A product with few rows takes twice the columns, to have enough independent sums.
+constexpr Index widest_product(Index rows) {
+  return rows <= max_rows(2 * kPanelVectors) ? 2 * kPanelFloats : kPanelFloats;
+}
+
+// The microkernel, on `tiles` register tiles of kRows x kVectors from `first_row` down.
+template <int kRows, int kVectors, bool kIndexedB>
+void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefetch_step) {
+  const Index depth = p.depth, b_pitch = p.b_pitch, addend_pitch = p.addend_pitch,
+              c_pitch = p.c_pitch, last_lanes = p.columns - (kVectors - 1) * kLanes;
+  const float* prefetch = p.prefetch + first_row / kRows * depth * prefetch_step;
+  for (Index row = first_row; tiles > 0; --tiles, row += kRows) {
+    const float* a[kRows];
+    Vec sums[kRows][kVectors];
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      a[i] = p.a + p.a_rows[row + i];
+      unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] = Vec{}; });
+    });
+    const float* b_row = p.b;
+    const Index *a_depth = p.a_depth, *b_depth = p.b_depth, *const end = a_depth + depth;
+    do {
+      const float* b = kIndexedB ? b_row + *b_depth++ : b_row;
+      const Index offset = *a_depth++;
+      if constexpr (!kIndexedB) {
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += prefetch_step;
+        b_row += b_pitch;
+      }
+      if constexpr (kRows < kVectors) {
+        Vec column[kRows];
+        unroll<kRows>([&](auto i) IM2COL_LAMBDA { column[i] = splat(a[i][offset]); });
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+          const Vec v = load(b + j * kLanes);
+          unroll<kRows>([&](auto i) IM2COL_LAMBDA { sums[i][j] = fma(column[i], v, sums[i][j]); });
+        });
+      } else {
+        Vec v[kVectors];
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA { v[j] = load(b + j * kLanes); });
+        unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+          const Vec element = splat(a[i][offset]);
+          unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] = fma(element, v[j], sums[i][j]); });
+        });
+      }
+    } while (a_depth != end);
+
+    if (addend_pitch == Product::kOnePerRow) {
+      unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] += p.addend[row + i]; });
+      });
+    } else if (p.addend != nullptr) {
+      const float* addend = p.addend + row * addend_pitch;
+      unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] += load(addend + j * kLanes); });
+        addend += addend_pitch;
+      });
+    }
+    float* c = p.c + row * c_pitch;
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      unroll<kVectors - 1>([&](auto j) IM2COL_LAMBDA { store(c + j * kLanes, sums[i][j]); });
+      if (last_lanes == kLanes) {
+        store(c + (kVectors - 1) * kLanes, sums[i][kVectors - 1]);
+      } else {
+        store_first(c + (kVectors - 1) * kLanes, sums[i][kVectors - 1], last_lanes);
+      }
+      c += c_pitch;
+    });
+  }
+}
+
+template <bool kIndexedB>
+struct Microkernels {
+  void (*by_shape[2 * kPanelVectors][max_rows(1)])(const Product&, Index, Index, Index) = {};
+
+  consteval Microkernels() { fill<1, 1>(); }
+
+  template <int kRows, int kVectors>
+  consteval void fill() {
+    by_shape[kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, kIndexedB>;
+    constexpr bool kWide = kVectors > kPanelVectors;
+    if constexpr (kRows < max_rows(kWide ? 2 * kPanelVectors : kVectors)) {
+      fill<kRows + 1, kVectors>();
+    } else if constexpr (kVectors < (kIndexedB ? 2 : 1) * kPanelVectors) {
+      fill<1, kVectors + 1>();
+    }
+  }
+};
+
+// One block of the sum. Rows are shared out evenly, since a short register tile runs slowly.
+void multiply_block(const Product& p) {
+  static constexpr Microkernels<true> kIndexed;
+  static constexpr Microkernels<false> kPitched;
+  const unsigned vectors = ceil_div(p.columns, kLanes), rows = p.rows;
+  const auto& by_rows = p.b_depth ? kIndexed.by_shape[vectors - 1] : kPitched.by_shape[vectors - 1];
+  const unsigned tallest = max_rows(vectors), tiles = (rows + tallest - 1) / tallest;
+  const unsigned height = rows / tiles, taller = rows % tiles;
+  const Index step = min(unsigned(p.prefetch_floats) / unsigned(tiles * p.depth), kLineFloats);
+  if (taller > 0) by_rows[height](p, 0, taller, step);
+  by_rows[height - 1](p, taller * (height + 1), tiles - taller, step);
+}
+
+// A whole sum, in blocks of `block` terms that each start from zero. Very long sums get a third
+// level, so that the error never grows with more than a few dozen additions.
+// `select(p, first)` points b at the terms from `first` on. `partial` holds whole vectors.
+template <class SelectB>
+IM2COL_INLINE void multiply(const Product& whole, Index block, float* partial, Index partial_pitch,
+                            SelectB select) {
+  const Index stretch = 48 * block;
+  Product p = whole;
+  for (Index begin = 0; begin < whole.depth; begin += stretch) {
+    const Index end = min(begin + stretch, whole.depth);
+    for (Index first = begin; first < end; first += block) {
+      const bool finishes = first + block >= end && begin == 0;
+      p.depth = min(block, end - first);
+      p.a_depth = whole.a_depth + first;
+      p.c = finishes ? whole.c : partial;
+      p.c_pitch = finishes ? whole.c_pitch : partial_pitch;
+      select(p, first);
+      multiply_block(p);
+      p.addend = partial;
+      p.addend_pitch = partial_pitch;
+    }
+    for (Index row = 0; begin > 0 && row < whole.rows; ++row) {
+      for (Index i = 0; i < whole.columns; i += kLanes) {
+        float* c = whole.c + row * whole.c_pitch + i;
+        const Index count = min(whole.columns - i, kLanes);
+        store_first(c, load_first(c, count) + load(partial + row * partial_pitch + i), count);
+      }
+    }
+    p.addend = nullptr;
+  }
+}
+
+// Points p at packed rows, and at the rows after them to prefetch.
+IM2COL_INLINE void select_packed(Product& p, const float* packed, Index first, Index block) {
+  p.b = packed + first * p.b_pitch;
+  p.prefetch = p.b + p.depth * p.b_pitch;
+  p.prefetch_floats = min(p.depth, block) * p.b_pitch;
+}
+
+}  // namespace
+}  // namespace im2col

@@ -1,0 +1,202 @@
+// The three linear maps of each tile, along one axis, with channels or filters along the lanes.
+// A 2-D tile is two such passes. Each map reads with get(i) and writes with put(i, value).
+#pragma once
+
+#include "kernels/dft.h"
+#include "plan/tiles.h"
+
+namespace im2col {
+namespace {
+
+template <int kTile>
+struct WinogradTile {
+  static constexpr int kInputs = kTiles[kTile].inputs, kTaps = kTiles[kTile].taps;
+  static constexpr WinogradMatrices kMatrices = winograd_matrices(kTiles[kTile]);
+
+  // The sum of kCoefficient(j) * values[j], with no work for zeros and ones.
+  template <int kCount, auto kCoefficient>
+  IM2COL_INLINE static Vec combine(const Vec* values) {
+    constexpr int kStart = [] {
+      int start = -1;
+      for (int j = 0; j < kCount; ++j) {
+        if (kCoefficient(j) == 1 || (start < 0 && kCoefficient(j) != 0)) start = j;
+      }
+      return start;
+    }();
+    Vec sum = static_cast<float>(kCoefficient(kStart)) * values[kStart];
+    unroll<kCount>([&](auto j) IM2COL_LAMBDA {
+      constexpr float kFactor = kCoefficient(j);
+      if constexpr (j != kStart && kFactor != 0) sum += kFactor * values[j];
+    });
+    return sum;
+  }
+
+  static constexpr int kEven = 0, kOdd = 1, kAll = 2;
+  template <bool kWeight, int kPoint, int kParity>
+  static constexpr double entry(int j) {
+    if (kParity != kAll && j % 2 != kParity) return 0;
+    return (kWeight ? kMatrices.weight : kMatrices.input)[kPoint][j];
+  }
+
+  template <bool kWeight, int kCount>
+  IM2COL_INLINE static void evaluate(auto get, auto put) {
+    Vec values[kCount];
+    unroll<kCount>([&](auto j) IM2COL_LAMBDA { values[j] = get(j); });
+    unroll<kInputs>([&](auto point) IM2COL_LAMBDA {
+      if constexpr (point >= 2 * kMatrices.pairs) {
+        put(point, combine<kCount, entry<kWeight, point, kAll>>(values));
+      } else if constexpr (point % 2 == 0) {
+        const Vec even = combine<kCount, entry<kWeight, point, kEven>>(values);
+        const Vec odd = combine<kCount, entry<kWeight, point, kOdd>>(values);
+        put(point, even + odd), put(point + 1, even - odd);
+      }
+    });
+  }
+
+  IM2COL_INLINE static void input(auto get, auto put, Index) { evaluate<false, kInputs>(get, put); }
+  IM2COL_INLINE static void weight(auto get, auto put, Index) { evaluate<true, kTaps>(get, put); }
+
+  // For products whose pairs have been replaced by their sum and their difference.
+  template <int kOutput>
+  static constexpr double output_entry(int point) {
+    if (point >= 2 * kMatrices.pairs) return kMatrices.output[point][kOutput];
+    return point % 2 == kOutput % 2 ? kMatrices.output[point / 2 * 2][kOutput] : 0;
+  }
+
+  IM2COL_INLINE static void output(auto get, auto put, Index) {
+    Vec values[kInputs];
+    unroll<kInputs>([&](auto point) IM2COL_LAMBDA {
+      values[point] = get(point);
+      if constexpr (point < 2 * kMatrices.pairs && point % 2 == 1) {
+        const Vec plus = values[point - 1], minus = values[point];
+        values[point - 1] = plus + minus, values[point] = plus - minus;
+      }
+    });
+    unroll<kInputs - kTaps + 1>(
+        [&](auto i) IM2COL_LAMBDA { put(i, combine<kInputs, output_entry<i>>(values)); });
+  }
+};
+
+// Points: the two real bins; three for each complex bin, where (a + ib)(c + id) comes from
+// (a + b)c, a(d - c) and b(c + d); then what the first and the last tap miss by wrapping around.
+template <int kTile>
+struct DftTile {
+  static constexpr int kSize = kTiles[kTile].inputs - 2, kHalf = kSize / 2;
+  static constexpr int kFirstTap = kTiles[kTile].points() - 2, kLastTap = kFirstTap + 1;
+
+  IM2COL_INLINE static void input(auto get, auto put, Index) {
+    Spectrum<kSize> x;
+    put(kFirstTap, get(0) - get(kSize)), put(kLastTap, get(kSize + 1) - get(1));
+    forward_dft<kSize, 1>(get, x);
+    put(0, x.re[0]), put(1, x.re[kHalf]);
+    unroll<kHalf - 1>([&](auto i) IM2COL_LAMBDA {
+      const Vec a = x.re[i + 1], b = x.im[i + 1];
+      put(3 * i + 2, a + b), put(3 * i + 3, a), put(3 * i + 4, b);
+    });
+  }
+
+  IM2COL_INLINE static void weight(auto get, auto put, Index taps) {
+    Spectrum<kSize> w;
+    put(kFirstTap, get(0)), put(kLastTap, get(taps - 1));
+    forward_dft<kSize>([&](int i) IM2COL_LAMBDA { return get(i) * (1.f / kSize); }, w);
+    put(0, w.re[0]), put(1, w.re[kHalf]);
+    unroll<kHalf - 1>([&](auto i) IM2COL_LAMBDA {
+      const Vec c = w.re[i + 1], d = -w.im[i + 1];  // conjugate, as this is a correlation
+      put(3 * i + 2, c), put(3 * i + 3, d - c), put(3 * i + 4, c + d);
+    });
+  }
+
+  IM2COL_INLINE static void output(auto get, auto put, Index taps) {
+    Spectrum<kSize> y;
+    y.re[0] = get(0), y.re[kHalf] = get(1);
+    unroll<kHalf - 1>([&](auto i) IM2COL_LAMBDA {
+      const Vec shared = get(3 * i + 2);
+      y.im[i + 1] = shared + get(3 * i + 3), y.re[i + 1] = shared - get(3 * i + 4);
+    });
+    const Index last = kSize + 1 - taps;
+    inverse_dft<kSize>(y, [&](int i, Vec sample) IM2COL_LAMBDA {
+      if (i == kSize - 1) put(0, sample + get(kFirstTap));
+      if (i < last) put(i + 1, sample);
+      if (i == last) put(i + 1, sample + get(kLastTap));
+    });
+  }
+};
+
+// One side of a pass: strides between a tile's elements, and between tiles in two nested loops.
+template <class T>
+struct Walk {
+  T* data;
+  Index element;
+  Index outer = 0;
+  Index inner = 0;
+};
+
+struct Pass {
+  Walk<const float> from;
+  Walk<float> to;
+  Index outer = 1;
+  Index inner = 1;
+  Index vectors = 0;
+  Index taps = 0;
+  Index present_taps = 0;       // weights: the taps after these are zero
+  const float* bias = nullptr;  // outputs: one for each float of `vectors`, or null
+};
+
+enum class Stage { kInput, kWeight, kOutput };
+
+// Returns false if an output is NaN or infinite.
+template <class Tile, Stage kStage>
+bool run_pass(const Pass& pass) {
+  const Pass p = pass;
+  Bits largest{};
+  for (Index outer = 0; outer < p.outer; ++outer) {
+    for (Index inner = 0; inner < p.inner; ++inner) {
+      const float* from = p.from.data + outer * p.from.outer + inner * p.from.inner;
+      float* to = p.to.data + outer * p.to.outer + inner * p.to.inner;
+      for (Index v = 0; v < p.vectors; ++v, from += kLanes, to += kLanes) {
+        const auto get = [&](Index i) IM2COL_LAMBDA { return load(from + i * p.from.element); };
+        const auto put = [&](Index i, Vec x) IM2COL_LAMBDA { store(to + i * p.to.element, x); };
+        if constexpr (kStage == Stage::kInput) {
+          Tile::input(get, put, p.taps);
+        } else if constexpr (kStage == Stage::kWeight) {
+          Tile::weight([&](Index i) IM2COL_LAMBDA { return i < p.present_taps ? get(i) : Vec{}; },
+                       put, p.taps);
+        } else {
+          const Vec bias = p.bias ? load(p.bias + v * kLanes) : Vec{};
+          Vec total{};  // NaN and infinity survive in a sum
+          Tile::output(
+              get, [&](Index i, Vec x) IM2COL_LAMBDA { total += x, put(i, x + bias); }, p.taps);
+          largest = larger(largest, magnitude(total));
+        }
+      }
+    }
+  }
+  return kStage != Stage::kOutput || largest_lane(largest) < kInfinityBits;
+}
+
+struct Transform {
+  bool (*input)(const Pass&) = nullptr;
+  bool (*weight)(const Pass&) = nullptr;
+  bool (*output)(const Pass&) = nullptr;
+};
+
+template <int kTile>
+constexpr Transform make_transform() {
+  if constexpr (kTiles[kTile].kind == TileKind::kNone) {
+    return {};
+  } else {
+    using T = std::conditional_t<kTiles[kTile].kind == TileKind::kDft, DftTile<kTile>,
+                                 WinogradTile<kTile>>;
+    return {run_pass<T, Stage::kInput>, run_pass<T, Stage::kWeight>, run_pass<T, Stage::kOutput>};
+  }
+}
+
+const Transform& transform_of(const AxisTiling& tiling) {
+  return [&]<int... T>(std::integer_sequence<int, T...>) -> const Transform& {
+    static constexpr Transform kTransforms[] = {make_transform<T>()...};
+    return kTransforms[tiling.tile];
+  }(std::make_integer_sequence<int, kTileCount>{});
+}
+
+}  // namespace
+}  // namespace im2col

@@ -1,0 +1,89 @@
+// Turns a unit's number into the positions and filters that it covers.
+#pragma once
+
+#include "kernels/job.h"
+#include "simd/vec.h"
+
+namespace im2col {
+namespace {
+
+// A block's share of one axis.
+struct Extent {
+  Index first = 0;  // output position
+  Index tiles = 0;
+  Index residues = 0;
+  Lattice inputs;
+  Lattice outputs;  // whole tiles, so it may pass the end of the output
+
+  Extent() = default;
+  Extent(const Axis& axis, const AxisTiling& t, const AxisSchedule& s, Index block) {
+    const Index first_tile = block / s.residue_blocks * s.block_tiles;
+    const Index first_residue = block % s.residue_blocks * s.block_residues;
+    const Index tile_step = t.outputs * t.spacing;
+    first = first_tile * tile_step + first_residue;
+    tiles = min(s.block_tiles, ceil_div(axis.output, tile_step) - first_tile);
+    residues = min(s.block_residues, min(t.spacing, axis.output) - first_residue);
+    inputs = s.staged;
+    inputs.first = first * axis.stride - axis.pad_before;
+    outputs = {.first = first, .bands = tiles * t.outputs, .band_step = t.spacing, .run = residues};
+  }
+};
+
+struct Block {
+  Index group = 0;
+  Index groups = 0;
+  Index image = 0;
+  Index images = 0;
+  Extent y;
+  Extent x;
+
+  Block() = default;
+  Block(const Job& job, Index number) {
+    const Geometry& g = job.geometry;
+    const Schedule& s = job.schedule;
+    x = Extent(g.x, job.algorithm.x, s.x, number % s.x.blocks());
+    number /= s.x.blocks();
+    y = Extent(g.y, job.algorithm.y, s.y, number % s.y.blocks());
+    number /= s.y.blocks();
+    image = number % s.image_blocks * s.block_images;
+    images = min(s.block_images, g.batch - image);
+    group = number / s.image_blocks * s.slab_groups;
+    groups = min(s.slab_groups, g.groups - group);
+  }
+
+  Index outputs() const { return images * y.outputs.size() * x.outputs.size(); }
+
+  // Strides of a buffer with a row of `pitch` floats for each output.
+  BlockStrides output_rows(Index pitch) const {
+    const Index line = x.outputs.size() * pitch;
+    return {.image = y.outputs.size() * line,
+            .channel = 1,
+            .y_band = y.residues * line,
+            .y = line,
+            .x_band = x.residues * pitch,
+            .x = pitch};
+  }
+};
+
+struct Panel {
+  Index first;  // counted over all groups
+  Index filters;
+  float* packed;  // null unless the weight is packed ahead
+
+  Panel(const Job& job, Index group, Index number) {
+    const Schedule& s = job.schedule;
+    first = group * job.geometry.filters + number * s.panel_filters;
+    filters = min(s.panel_filters, job.geometry.filters - number * s.panel_filters);
+    packed = s.packs_ahead ? job.packed + (group * s.panels + number) * s.packed_panel : nullptr;
+  }
+
+  Index vectors() const { return ceil_div(filters, kLanes); }
+};
+
+template <class T = float>
+T* buffer(char* scratch, Index offset) {
+  return reinterpret_cast<T*>(scratch + offset);
+}
+
+}  // namespace
+}  // namespace im2col

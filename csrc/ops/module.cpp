@@ -1,0 +1,57 @@
+// The Python module: the planner, and snapshots. It passes no torch object, so one build loads
+// under any torch version. Importing it also registers the ops.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "engine/engine.h"
+#include "engine/views.h"
+#include "ops/snapshot.h"
+#include "plan/cost.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace im2col {
+namespace {
+
+using List = std::vector<Index>;
+
+py::dict plan(const List& input, const List& weight, const std::optional<List>& bias,
+              const List& stride, const List& padding, const List& dilation, Index groups,
+              Index padding_mode, bool channels_last, Index algorithm, bool frozen) {
+  const Arguments arguments{input,  weight,       bias,         stride, padding, dilation,
+                            groups, padding_mode, channels_last};
+  Problem problem{.geometry = validate(arguments)};
+  const List output = output_sizes(arguments, problem.geometry);
+  const bool empty = problem.geometry.batch == 0;
+  problem.input = activation_view<const float>(nullptr, contiguous_strides(input), arguments);
+  problem.output = activation_view<float>(nullptr, contiguous_strides(output), arguments);
+  const Job job = empty ? Job{problem, {}, {}} : make_job(problem, algorithm, frozen, 1);
+  const double plain = multiplications(job.geometry, {});
+  const double done = multiplications(job.geometry, job.algorithm);
+  return py::dict("output_shape"_a = py::tuple(py::cast(output)),
+                  "algorithm"_a = describe(job.algorithm),
+                  "instruction_set"_a = machine().instruction_set,
+                  "workspace_bytes"_a = job.schedule.workspace.bytes,
+                  "packed_bytes"_a = job.schedule.packed_floats() * sizeof(float),
+                  "multiplications"_a = py::int_(py::float_(done)),
+                  "multiplications_saved"_a = py::int_(py::float_(plain - done)));
+}
+
+}  // namespace
+}  // namespace im2col
+
+PYBIND11_MODULE(_C, module) {
+  using namespace im2col;
+  module.def("plan", plan);
+  module.def("cpu_capability", [] { return machine().instruction_set; });
+  module.def("supported_instruction_sets", supported_instruction_sets);
+  module.def("force_tiles", force_tiles);
+  module.attr("TILE_COUNT") = kTileCount;
+  module.def("spin_fmas", [](Index rounds) { return machine().kernels.spin_fmas(rounds); });
+
+  py::class_<Snapshot, std::shared_ptr<Snapshot>>(module, "Snapshot", py::module_local())
+      .def(py::init(&Snapshot::create))
+      .def_property_readonly("number", &Snapshot::number)
+      .def_property_readonly("packed_bytes", &Snapshot::packed_bytes);
+}

@@ -1,0 +1,167 @@
+#include "plan/algorithm.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "plan/cost.h"
+#include "plan/schedule.h"
+
+namespace im2col {
+namespace {
+
+constexpr auto kErrorVariance = []<size_t... T>(std::index_sequence<T...>) {
+  return std::array{error_variance(kTiles[T])...};
+}(std::make_index_sequence<kTileCount>{});
+
+// A block's rounding error has a variance that grows with its length. Tiles that amplify it sum in
+// shorter blocks, and those past F(4x4, 3x3) are too inaccurate even then.
+constexpr Index kSumBlock = 128;
+constexpr double kMaxVarianceInFullBlocks = 25;
+constexpr double kMaxVariance = 68;
+
+// Below these the GEMMs are too small to pay for any transform.
+constexpr Index kMinTiledChannels = 8;
+constexpr Index kMinTiledFilters = 8;
+// These keep a block of tiles within the scratch limit.
+constexpr Index kMaxTileFloats = 1 << 19;
+constexpr Index kMaxSliceProducts = 1 << 12;
+
+// A live weight is packed whole only if the copy is this small.
+constexpr double kMaxLivePackedBytes = 16 << 20;
+
+AxisTiling make_tiling(const Axis& axis, int tile_index) {
+  const Tile tile = kTiles[tile_index];
+  AxisTiling t{.tile = tile_index, .taps = tile.taps, .points = tile.points()};
+  const Index phase_taps = ceil_div(axis.kernel, axis.stride);
+  if (tile.kind == TileKind::kDft) {
+    // Of the two cuts nearest to half the tile, the one with fewer segments per output.
+    const Index segments = ceil_div(phase_taps, tile.inputs / 2);
+    const Index shorter = max(ceil_div(phase_taps, segments), 2);
+    const Index longer = ceil_div(phase_taps, max(segments - 1, 1));
+    const bool fewer = segments > 1 && longer <= tile.inputs - 2 &&
+                       (segments - 1) * (tile.inputs + 1 - shorter) <
+                           segments * (tile.inputs + 1 - longer);
+    t.taps = fewer ? longer : shorter;
+  }
+  t.outputs = tile.inputs - t.taps + 1;
+  const auto slices_before = [&](Index tap) {
+    const Index segment = t.taps * axis.stride;
+    return tap / segment * axis.stride + min(tap % segment, axis.stride);
+  };
+  t.slices = slices_before(axis.kernel);
+  t.full_slices = slices_before(max(axis.kernel - (t.taps - 1) * axis.stride, 0));
+  t.spacing = axis.stride == 1 ? axis.dilation : 1;
+  return t;
+}
+
+bool can_tile(const Axis& axis, int tile) {
+  if (axis.stride > 1 && axis.dilation > 1) return false;
+  if (tile == kNoTile) return axis.stride <= 2 * axis.kernel;
+  return ceil_div(axis.kernel, axis.stride) >= max(kTiles[tile].taps, 2);
+}
+
+bool fits_scratch(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  if (a.slices() > kMaxSliceProducts / a.points()) return false;
+  const auto span = [](const Axis& axis, const AxisTiling& t) {
+    return (t.outputs - 1) * axis.stride + t.padded_kernel(axis);
+  };
+  const Index floats = max(a.slices() * a.points(), span(g.y, a.y) * span(g.x, a.x));
+  return round_up(g.channels, cpu.lanes) <= kMaxTileFloats / floats;
+}
+
+Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs_ahead) {
+  const double variance = kErrorVariance[a.y.tile] * kErrorVariance[a.x.tile];
+  a.sum_block = variance <= kMaxVarianceInFullBlocks ? kSumBlock : kSumBlock / 2;
+  a.packs_ahead = packs_ahead;
+  a.chunk_channels = g.channels;
+  if (a.tiled() && !packs_ahead) {
+    const Index channel_bytes = a.points() * a.slices() * panel_width(g, cpu) * sizeof(float);
+    const Index fit = min(cpu.l2_bytes * knob("CHUNK", 40) / 100 / channel_bytes, a.sum_block);
+    a.chunk_channels = min(fit >= 16 ? fit / 16 * 16 : max(fit, 1), g.channels);
+  }
+  return a;
+}
+
+// Keeps the cheapest of the algorithms that it is offered.
+class Contest {
+ public:
+  Contest(const Geometry& geometry, const Cpu& cpu, bool frozen)
+      : g_(geometry), cpu_(cpu), frozen_(frozen) {}
+
+  void offer(const Algorithm& tiles) {
+    for (bool packs_ahead : {true, false}) {
+      if (knob("AHEAD", -1) == !packs_ahead) continue;
+      const Algorithm a = with_blocks(tiles, g_, cpu_, packs_ahead);
+      if (packs_ahead && !frozen_ && packed_bytes(g_, a, cpu_) > kMaxLivePackedBytes && knob("AHEAD", -1) < 0) continue;
+      const double cycles = estimate_cycles(g_, a, cpu_, frozen_);
+      if (cycles < best_cycles_) best_ = a, best_cycles_ = cycles;
+    }
+  }
+  const Algorithm& winner() const { return best_; }
+
+ private:
+  const Geometry& g_;
+  const Cpu& cpu_;
+  bool frozen_;
+  Algorithm best_;
+  double best_cycles_ = HUGE_VAL;
+};
+
+std::optional<Algorithm> try_tiles(const Geometry& g, const Cpu& cpu, int y_tile, int x_tile) {
+  if (x_tile == kNoTile || !can_tile(g.y, y_tile) || !can_tile(g.x, x_tile) ||
+      kErrorVariance[y_tile] * kErrorVariance[x_tile] > kMaxVariance) {
+    return std::nullopt;
+  }
+  const Algorithm a{.y = make_tiling(g.y, y_tile), .x = make_tiling(g.x, x_tile)};
+  return fits_scratch(g, a, cpu) ? std::optional(a) : std::nullopt;
+}
+
+}  // namespace
+
+Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, bool frozen, Index request) {
+  require(request >= 0 && request <= force_tiles(kTileCount - 1, kTileCount - 1),
+          "algorithm is unknown: ", request);
+  Contest contest(g, cpu, frozen);
+  if (request > kIm2colAlgorithm) {
+    const auto forced = try_tiles(g, cpu, (request - 1) / kTileCount, (request - 1) % kTileCount);
+    require(forced.has_value(), "algorithm ", request, " does not apply to this convolution");
+    contest.offer(*forced);
+    return contest.winner();
+  }
+  contest.offer(Algorithm{});
+  if (request == kAutoAlgorithm && g.channels >= kMinTiledChannels &&
+      g.filters >= kMinTiledFilters) {
+    for (int y_tile = 0; y_tile < kTileCount; ++y_tile) {
+      if (!can_tile(g.y, y_tile)) continue;
+      for (int x_tile = 0; x_tile < kTileCount; ++x_tile) {
+        if (const auto tiles = try_tiles(g, cpu, y_tile, x_tile)) contest.offer(*tiles);
+      }
+    }
+  }
+  return contest.winner();
+}
+
+Index tile_count(const Axis& axis, const AxisTiling& t) {
+  return ceil_div(axis.output, t.outputs * t.spacing) * min(t.spacing, axis.output);
+}
+
+double multiplications(const Geometry& g, const Algorithm& a) {
+  const auto along = [&](const Axis& axis, const AxisTiling& t) {
+    if (!a.tiled()) return static_cast<double>(axis.output) * axis.kernel;
+    return static_cast<double>(tile_count(axis, t)) * ((t.points - 1) * t.slices + t.full_slices);
+  };
+  return along(g.y, a.y) * along(g.x, a.x) * g.batch * g.groups * g.channels * g.filters;
+}
+
+std::string describe(const Algorithm& a) {
+  const auto name = [](const AxisTiling& t) {
+    const char* kind = kTiles[t.tile].kind == TileKind::kDft ? "dft" : "winograd";
+    return kind + (" F(" + std::to_string(t.outputs) + ", " + std::to_string(t.taps) + ")");
+  };
+  if (!a.tiled()) return "im2col";
+  return a.y.tile == kNoTile ? name(a.x) : name(a.y) + " x " + name(a.x);
+}
+
+}  // namespace im2col

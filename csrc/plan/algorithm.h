@@ -1,0 +1,63 @@
+// The arithmetic of a convolution: which tiles it uses and in what blocks it sums. This alone
+// decides the bits of the result, so it never depends on threads or on memory layouts.
+#pragma once
+
+#include <string>
+
+#include "plan/cpu.h"
+#include "plan/geometry.h"
+#include "plan/tiles.h"
+
+namespace im2col {
+
+// How tiles cover one axis. The kernel is cut into slices of `taps` taps, one stride apart: the
+// phases of a strided kernel and the segments of a long one. Each slice adds channels to the GEMM.
+struct AxisTiling {
+  int tile = kNoTile;
+  Index taps = 1;
+  Index outputs = 1;
+  Index points = 1;
+  Index slices = 1;
+  Index full_slices = 1;  // the others lack the last tap, so they skip the last point
+  Index spacing = 1;      // between a tile's outputs: dilation d gives d interleaved problems
+
+  IM2COL_INLINE Index inputs() const { return outputs + taps - 1; }
+  IM2COL_INLINE Index first_tap(Index slice, const Axis& axis) const {
+    return slice % axis.stride + slice / axis.stride * axis.stride * taps;
+  }
+  // The taps that the slices span, with the zeros that fill the short ones.
+  IM2COL_INLINE Index padded_kernel(const Axis& axis) const {
+    return first_tap(slices - 1, axis) + (taps - 1) * axis.stride + 1;
+  }
+  bool operator==(const AxisTiling&) const = default;
+};
+
+struct Algorithm {
+  AxisTiling y;
+  AxisTiling x;
+  Index sum_block = 0;       // KC: products that are summed from zero before they join the total
+  Index chunk_channels = 0;  // channels whose transformed weights are packed together
+  bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
+
+  IM2COL_INLINE bool tiled() const { return x.tile != kNoTile; }
+  IM2COL_INLINE Index points() const { return y.points * x.points; }
+  IM2COL_INLINE Index slices() const { return y.slices * x.slices; }
+  bool operator==(const Algorithm&) const = default;
+};
+
+// What the caller asks for: one of these two, or `force_tiles`.
+constexpr Index kAutoAlgorithm = 0;
+constexpr Index kIm2colAlgorithm = 1;
+constexpr Index force_tiles(int y_tile, int x_tile) { return 1 + y_tile * kTileCount + x_tile; }
+
+// The planner: a pure function. `frozen` says that packed weights outlive the call.
+Algorithm choose_algorithm(const Geometry& geometry, const Cpu& cpu, bool frozen, Index request);
+
+// Tiles along one axis, counting the partial ones.
+Index tile_count(const Axis& axis, const AxisTiling& tiling);
+
+double multiplications(const Geometry& geometry, const Algorithm& algorithm);
+
+std::string describe(const Algorithm& algorithm);
+
+}  // namespace im2col

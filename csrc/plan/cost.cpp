@@ -1,0 +1,123 @@
+#include "plan/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace im2col {
+namespace {
+
+// Cycles for each vector.
+constexpr double kFma = 0.5;
+constexpr double kCopy = 1.5;
+constexpr double kTranspose = 3.5;
+constexpr double kTransformPoint = 2;
+constexpr double kGuardPosition = 6;
+// Starting and storing a register tile costs as much as this many steps of its sum.
+constexpr double kSumOverheadSteps = 3;
+
+// Bytes per cycle. A weight is assumed to come from the last cache up to kCachedBytes.
+constexpr double kL2Rate = 48;
+constexpr double kL3Rate = 20;
+constexpr double kMemoryRate = 9;
+constexpr double kCachedBytes = 12 << 20;
+
+double vectors(Index floats, const Cpu& cpu) { return ceil_div(floats, cpu.lanes); }
+
+double read_cycles(double bytes, const Cpu& cpu) {
+  if (bytes <= cpu.l2_bytes / 2) return bytes / kL2Rate;
+  const double uncached = std::clamp(bytes / kCachedBytes - 1, 0., 1.);
+  return bytes * ((1 - uncached) / kL3Rate + uncached / kMemoryRate);
+}
+
+// Two activities that prefetching mostly hides behind each other.
+double overlapped(double a, double b) { return std::max(a, b) + 0.25 * std::min(a, b); }
+
+double plain_weight_bytes(const Geometry& g) {
+  return static_cast<double>(g.groups) * g.filters * g.depth() * sizeof(float);
+}
+
+double packing_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  const double transforms = a.tiled() ? a.slices() * a.points() * kTransformPoint : 0;
+  return g.groups * g.channels * vectors(g.filters, cpu) * (g.taps() * kTranspose + transforms) +
+         read_cycles(plain_weight_bytes(g), cpu) / 2;
+}
+
+double gemm_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  const Index depth = a.tiled() ? a.chunk_channels * a.slices() : g.depth();
+  return multiplications(g, a) / g.filters * vectors(g.filters, cpu) * kFma *
+         (1 + kSumOverheadSteps / min(depth, a.sum_block));
+}
+
+// Gathering the input and scattering the output.
+double move_cycles(double input_vectors, double output_vectors, bool transposes_input,
+                   bool transposes_output) {
+  return input_vectors * (transposes_input ? kTranspose : kCopy) +
+         output_vectors * (transposes_output ? kTranspose : 0);
+}
+
+double inputs_per_output(const Geometry& g) {
+  return min(g.y.stride, g.y.kernel) * min(g.x.stride, g.x.kernel);
+}
+
+double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen,
+                                Layouts layouts) {
+  const double positions = static_cast<double>(g.positions()) * g.groups;
+  double cycles = move_cycles(positions * inputs_per_output(g) * vectors(g.channels, cpu),
+                              positions * vectors(g.filters, cpu), !layouts.input_channels_last,
+                              !layouts.output_channels_last);
+  const double rows = g.batch * tile_count(g.y, a.y) * tile_count(g.x, a.x);
+  if (a.tiled()) {
+    const double y_pass = a.y.tile == kNoTile ? 1 : 1.5;
+    cycles += rows * g.groups * a.points() * kTransformPoint * y_pass *
+                  (a.slices() * vectors(g.channels, cpu) + vectors(g.filters, cpu)) +
+              positions * inputs_per_output(g) * (kGuardPosition + vectors(g.channels, cpu));
+  }
+  const double blocks = std::ceil(rows / block_rows(g, a, cpu));
+  const double gemm = gemm_cycles(g, a, cpu);
+  if (!a.packs_ahead) return cycles + gemm + blocks * packing_cycles(g, a, cpu);
+  const double read = read_cycles(packed_bytes(g, a, cpu), cpu);
+  return cycles + overlapped(gemm, blocks * read) + (frozen ? 0 : packing_cycles(g, a, cpu) + read);
+}
+
+double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu,
+                                  Layouts layouts) {
+  // Rows are multiplied with the columns that their windows overhang.
+  const Index overhang = min((g.x.kernel - 1) * g.x.dilation / g.x.stride, g.x.output);
+  const double position_vectors =
+      g.batch * g.groups * vectors((g.y.output - 1) * overhang + g.y.output * g.x.output, cpu);
+  const bool strided_loads = g.x.stride > 2 && !layouts.input_channels_last;
+  const double input_vectors =
+      position_vectors * g.channels * inputs_per_output(g) * (strided_loads ? cpu.lanes / 2 : 1);
+  // With few filters, loading the input takes longer than multiplying it.
+  const double gemm = position_vectors * g.depth() * std::max(g.filters * kFma, 1.) *
+                      (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) * knob("ABIAS", 100) / 100;
+  const bool copies_output = g.y.output > 1 && overhang > 0;
+  return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g), cpu)) +
+         move_cycles(input_vectors, position_vectors * g.filters, layouts.input_channels_last,
+                     layouts.output_channels_last || copies_output);
+}
+
+}  // namespace
+
+double packed_bytes(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  const Index depth = a.tiled() ? g.channels * a.slices() * a.points() : g.depth();
+  return vectors(g.filters, cpu) * cpu.lanes * g.groups * depth * sizeof(float);
+}
+
+double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen) {
+  // Priced between channels-first tensors, so that the choice does not follow the layout.
+  const double cycles = cycles_with_filter_lanes(g, a, cpu, frozen, {});
+  if (a.tiled()) return cycles;
+  // The tie-break leaves a plain layer the better way to pack, should a layout need it packed.
+  return std::min(cycles, cycles_with_position_lanes(g, a, cpu, {}) + 1e-6 * cycles);
+}
+
+Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts) {
+  if (a.tiled()) return Lanes::kFilters;
+  return cycles_with_position_lanes(g, a, cpu, layouts) <
+                 cycles_with_filter_lanes(g, a, cpu, a.packs_ahead, layouts)
+             ? Lanes::kPositions
+             : Lanes::kFilters;
+}
+
+}  // namespace im2col

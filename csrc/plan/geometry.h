@@ -1,0 +1,83 @@
+// The shape of one convolution, and the checks that user arguments pass to become one.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <sstream>
+#include <stdexcept>
+#include <vector>
+
+#include "plan/arithmetic.h"
+
+namespace im2col {
+
+enum class PaddingMode { kZeros, kReflect, kReplicate, kCircular };
+
+struct Axis {
+  Index input = 1;
+  Index kernel = 1;
+  Index stride = 1;
+  Index dilation = 1;
+  Index pad_before = 0;
+  Index pad_after = 0;
+  Index output = 1;
+
+  IM2COL_INLINE bool padded() const { return pad_before + pad_after > 0; }
+  IM2COL_INLINE bool pointwise() const { return kernel == 1 && stride == 1 && !padded(); }
+  bool operator==(const Axis&) const = default;
+};
+
+// A 1-D convolution has the default `y`.
+struct Geometry {
+  Index batch = 1;
+  Index groups = 1;
+  Index channels = 1;  // input channels per group
+  Index filters = 1;   // output channels per group
+  Axis y;
+  Axis x;
+  PaddingMode padding_mode = PaddingMode::kZeros;
+
+  IM2COL_INLINE Index taps() const { return y.kernel * x.kernel; }
+  IM2COL_INLINE Index depth() const { return channels * taps(); }
+  IM2COL_INLINE Index positions() const { return batch * y.output * x.output; }
+  bool operator==(const Geometry&) const = default;
+};
+
+using Sizes = std::span<const Index>;
+
+// A call as the user made it.
+struct Arguments {
+  Sizes input;
+  Sizes weight;
+  std::optional<Sizes> bias;
+  Sizes stride;   // one for each spatial dimension
+  Sizes padding;  // before and after, for each spatial dimension
+  Sizes dilation;
+  Index groups = 1;
+  Index padding_mode = 0;
+  bool channels_last = false;  // the order of the input's dimensions, not its strides
+
+  Index spatial_rank() const { return std::ssize(stride); }
+  bool batched() const { return std::ssize(input) == spatial_rank() + 2; }
+  Index channel_dim() const { return channels_last ? std::ssize(input) - 1 : batched(); }
+  Index first_spatial_dim() const { return batched() + !channels_last; }
+};
+
+// Throws std::runtime_error, naming the argument and its value, if the call makes no sense.
+Geometry validate(const Arguments& arguments);
+
+std::vector<Index> output_sizes(const Arguments& arguments, const Geometry& geometry);
+
+std::ostream& operator<<(std::ostream& stream, Sizes sizes);
+
+template <class... Parts>
+void require(bool condition, const Parts&... message) {
+  if (condition) [[likely]] {
+    return;
+  }
+  std::ostringstream stream;
+  (stream << ... << message);
+  throw std::runtime_error(stream.str());
+}
+
+}  // namespace im2col

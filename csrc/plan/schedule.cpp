@@ -1,0 +1,249 @@
+#include "plan/schedule.h"
+
+#include <numeric>
+
+#include "plan/cost.h"
+
+namespace im2col {
+namespace {
+
+constexpr Index kFloat = sizeof(float);
+// The most that one block's staged or transformed input may take.
+constexpr Index kMaxBlockBytes = 4 << 20;
+// Waking a thread costs about as much as this many vector FMAs.
+constexpr double kFmasPerThread = 12000;
+// With positions along the lanes, a panel's filters are rows of the GEMM.
+constexpr Index kPanelRows = 48;
+// An input this small stays in cache whatever its strides.
+constexpr Index kMaxStridedInPlaceBytes = 512 << 10;
+
+// The input positions that `outputs` neighbouring outputs read, as one run.
+void stage_densely(AxisSchedule& s, const Axis& axis, Index outputs) {
+  s.staged = {.run = (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1};
+  s.phases = 1;
+  s.tap_shift = axis.dilation;
+  s.output_shift = axis.stride;
+}
+
+// The same positions sorted by phase, so that neighbouring outputs read neighbouring items. If the
+// taps lie far apart, each one gets a band: that is im2col in its textbook form.
+void stage_by_phase(AxisSchedule& s, const Axis& axis, Index outputs) {
+  const Index common = std::gcd(axis.stride, axis.dilation);
+  s.tap_shift = axis.dilation / common;
+  s.phases = s.tap_shift > outputs ? axis.kernel : min(axis.stride / common, axis.kernel);
+  s.output_shift = 1;
+  s.staged = {.bands = s.phases,
+              .band_step = axis.dilation,
+              .run = outputs + (axis.kernel - 1) / s.phases * s.tap_shift,
+              .step = axis.stride};
+}
+
+void stage_tiles(AxisSchedule& s, const Axis& axis, const AxisTiling& t) {
+  s.staged = {.bands = (s.block_tiles * t.outputs - 1) * axis.stride + t.padded_kernel(axis),
+              .band_step = t.spacing,
+              .run = s.block_residues};
+  s.phases = 1;
+  s.tap_shift = s.block_residues;
+  s.output_shift = axis.stride * s.block_residues;
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts, Index threads)
+      : g_(g), a_(a), cpu_(cpu) {
+    s_.lanes = choose_lanes(g, a, cpu, layouts);
+    const double fmas = multiplications(g, a) / cpu.lanes +
+                        static_cast<double>(g.groups) * g.filters * g.depth() / 2 +
+                        static_cast<double>(g.positions()) * g.groups * g.filters / 4;
+    s_.threads = fmas >= kFmasPerThread * threads ? threads : max(fmas / kFmasPerThread, 1);
+    Index rows;
+    if (s_.lanes == Lanes::kFilters) {
+      s_.panel_filters = panel_width(g, cpu);
+      s_.packs_ahead = a.packs_ahead;
+      const Index input_floats = g.groups * g.channels * g.y.input * g.x.input;
+      s_.gathers = a.tiled() || g.y.padded() || g.x.padded() ||
+                   !(layouts.input_channels_last || input_floats * kFloat <= knob("INPLACE", kMaxStridedInPlaceBytes));
+      rows = block_rows(g, a, cpu);
+    } else {
+      s_.panel_filters = even_piece(ceil_div(g.filters, 6), knob("PROWS", kPanelRows) / 6) * 6;
+      s_.panel_filters = min(s_.panel_filters, g.filters);
+      // Small groups are gathered together, so that a transposition has whole vectors.
+      if (s_.panel_filters == g.filters) {
+        s_.slab_groups = clamp(cpu.lanes / g.channels, 1, g.groups);
+      }
+      const Index position_bytes = s_.slab_groups * g.channels * min(g.y.stride, g.y.kernel) *
+                                   min(g.x.stride, g.x.kernel) * kFloat;
+      rows = clamp(cpu.l2_bytes / knob("AL2", 8) / position_bytes, cpu.panel_floats * knob("AMIN", 2), knob("AMAX", 1024));
+    }
+    s_.slabs = ceil_div(g.groups, s_.slab_groups);
+    s_.panels = ceil_div(g.filters, s_.panel_filters);
+    choose_blocks(rows);
+    s_.threads = min(s_.threads, s_.units());
+    lay_out_buffers();
+  }
+
+  const Schedule& schedule() const { return s_; }
+
+ private:
+  void choose_blocks(Index rows) {
+    cut(rows);
+    while (rows > 1 && staged_floats() * kFloat > kMaxBlockBytes) cut(rows /= 2);
+    // Smaller blocks, while they leave a thread idle for over a tenth of the time.
+    const Index min_rows = s_.lanes == Lanes::kPositions ? cpu_.lanes : a_.tiled() ? 4 : 12;
+    while (round_up(s_.units(), s_.threads) * 10 > s_.units() * 11 && rows > min_rows) {
+      rows = min(rows, s_.block_images * tiles_in_block(s_.y) * tiles_in_block(s_.x)) * 3 / 4;
+      cut(rows = max(rows, 1));
+    }
+  }
+
+  static Index tiles_in_block(const AxisSchedule& s) { return s.block_tiles * s.block_residues; }
+
+  // Fills a block with about `rows` tiles: along x first, then y, then over images.
+  void cut(Index rows) {
+    const bool position_lanes = s_.lanes == Lanes::kPositions;
+    cut_axis(s_.x, g_.x, a_.x, rows, position_lanes ? cpu_.panel_floats : 1);
+    rows = s_.x.blocks() > 1 ? 1 : rows / tiles_in_block(s_.x);
+    cut_axis(s_.y, g_.y, a_.y, rows, 1);
+    rows = s_.y.blocks() > 1 || position_lanes ? 1 : rows / tiles_in_block(s_.y);
+    s_.block_images = even_piece(g_.batch, rows);
+    s_.image_blocks = ceil_div(g_.batch, s_.block_images);
+  }
+
+  void cut_axis(AxisSchedule& s, const Axis& axis, const AxisTiling& t, Index rows, Index grain) {
+    const Index residues = min(t.spacing, axis.output);
+    const Index tiles = ceil_div(axis.output, t.outputs * t.spacing);
+    s.block_residues = even_piece(residues, rows);
+    s.residue_blocks = ceil_div(residues, s.block_residues);
+    s.block_tiles = even_piece(tiles, (rows + s.block_residues / 2) / s.block_residues);
+    if (rows >= grain) s.block_tiles = min(round_up(s.block_tiles, grain), tiles);
+    s.tile_blocks = ceil_div(tiles, s.block_tiles);
+    if (a_.tiled()) return stage_tiles(s, axis, t);
+
+    AxisSchedule dense = s;
+    stage_densely(dense, axis, s.block_tiles);
+    stage_by_phase(s, axis, s.block_tiles);
+    const bool dense_is_compact = 2 * dense.staged.size() <= 3 * s.staged.size();
+    if (s_.lanes == Lanes::kFilters && (dense_is_compact || !s_.gathers)) s = dense;
+  }
+
+  Index channel_pitch() const {
+    constexpr Index kMinConflictingChannels = 128;
+    if (g_.channels >= kMinConflictingChannels) return odd_pitch(g_.channels);
+    return a_.tiled() || g_.channels > cpu_.lanes ? round_up(g_.channels, cpu_.lanes) : g_.channels;
+  }
+
+  Index staged_floats() const {
+    if (!s_.gathers) return 0;
+    const Index positions = s_.block_images * s_.y.staged.size() * s_.x.staged.size();
+    return s_.lanes == Lanes::kFilters ? positions * channel_pitch()
+                                       : s_.slab_groups * g_.channels * odd_pitch(positions);
+  }
+
+  Index reserve(Index count, Index item_bytes = kFloat) {
+    // The slack lets kernels read whole register tiles past the end of a buffer.
+    const Index offset = s_.workspace.bytes;
+    s_.workspace.bytes += round_up(count * item_bytes + 2 * cpu_.panel_floats * kFloat, kLineBytes);
+    return offset;
+  }
+
+  void lay_out_buffers() {
+    const Lattice &y = s_.y.staged, &x = s_.x.staged;
+    BlockStrides& staged = s_.staged;
+    Workspace& w = s_.workspace;
+    s_.staged_positions = s_.block_images * y.size() * x.size();
+    s_.block_outputs = s_.block_images * tiles_in_block(s_.y) * a_.y.outputs *
+                       tiles_in_block(s_.x) * a_.x.outputs;
+    Index result_floats;
+    if (s_.lanes == Lanes::kFilters) {
+      staged.channel = 1;
+      staged.x = channel_pitch();
+      staged.x_band = x.run * staged.x;
+      staged.y = x.size() * staged.x;
+      staged.y_band = y.run * staged.y;
+      staged.image = y.size() * staged.y;
+      s_.result_pitch = s_.panel_filters;
+      result_floats = s_.block_outputs * s_.result_pitch;
+      s_.packed_panel = g_.depth() * s_.panel_filters;
+      w.row_offsets = reserve(s_.block_outputs, sizeof(Index));
+    } else {
+      staged.x = 1;
+      staged.y = x.run;
+      staged.x_band = y.run * staged.y;
+      staged.y_band = x.bands * staged.x_band;
+      staged.channel = odd_pitch(s_.staged_positions);
+      s_.result_pitch = odd_pitch((s_.y.block_tiles - 1) * staged.y + s_.x.block_tiles);
+      result_floats = s_.slab_groups * s_.panel_filters * s_.result_pitch;
+      w.row_offsets = reserve(s_.panel_filters + g_.depth(), sizeof(Index));
+    }
+    w.depth_offsets = reserve(g_.depth(), sizeof(Index));
+    w.bias = reserve(s_.slab_groups * s_.panel_filters);
+    w.staged = reserve(staged_floats());
+    w.result = reserve(result_floats);
+    w.partial = reserve(s_.lanes == Lanes::kFilters ? result_floats
+                                                    : s_.panel_filters * 2 * cpu_.panel_floats);
+    Index chunk_floats = a_.sum_block * s_.panel_filters;
+    if (a_.tiled()) {
+      lay_out_tile_buffers();
+      if (!a_.packs_ahead) chunk_floats = max(chunk_floats, a_.points() * s_.packed_point);
+    }
+    w.weight_chunk = reserve(chunk_floats);
+  }
+
+  void lay_out_tile_buffers() {
+    Workspace& w = s_.workspace;
+    const Index tiles = s_.block_images * tiles_in_block(s_.y) * tiles_in_block(s_.x);
+    const Index slice_floats = round_up(g_.channels, cpu_.lanes);
+    s_.transformed_pitch = a_.slices() * slice_floats;
+    if (s_.transformed_pitch >= 128) s_.transformed_pitch = odd_pitch(s_.transformed_pitch);
+    s_.transformed_point = odd_pitch(tiles * s_.transformed_pitch);
+    s_.products_point = odd_pitch(tiles * s_.panel_filters);
+    s_.packed_point = odd_pitch(a_.chunk_channels * a_.slices() * s_.panel_filters);
+    s_.packed_panel = a_.points() * s_.packed_point;
+    s_.transposed_channels = clamp(knob("TCH", 64) / g_.taps(), 1, a_.chunk_channels);
+
+    w.transformed = reserve(a_.points() * s_.transformed_point);
+    w.products = reserve(max(a_.points() * s_.products_point, s_.block_outputs * s_.panel_filters));
+    const Index output_row = tiles_in_block(s_.x) * a_.x.outputs * s_.panel_filters;
+    w.half_transformed =
+        reserve(a_.y.tile == kNoTile ? 0 : a_.y.points * odd_pitch(max(s_.staged.y, output_row)));
+    w.plain_weights = reserve(s_.transposed_channels * g_.taps() * s_.panel_filters);
+    w.half_weights = reserve(s_.transposed_channels * a_.y.points * a_.x.taps * s_.panel_filters);
+    w.tile_offsets = reserve(tiles, sizeof(Index));
+    w.chunk_offsets = reserve(a_.chunk_channels * a_.slices(), sizeof(Index));
+    w.peaks = reserve(4 * round_up(s_.staged_positions + cpu_.lanes, kLineFloats));
+    w.exceptions = reserve(s_.block_outputs + round_up(s_.block_outputs, 8) / 8, sizeof(Index));
+  }
+
+  const Geometry& g_;
+  const Algorithm& a_;
+  const Cpu& cpu_;
+  Schedule s_;
+};
+
+}  // namespace
+
+Index panel_width(const Geometry& g, const Cpu& cpu) {
+  return even_piece(ceil_div(g.filters, cpu.lanes), cpu.panel_floats / cpu.lanes) * cpu.lanes;
+}
+
+Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  const Index panel = panel_width(g, cpu);
+  if (!a.tiled()) {
+    const Index row_bytes =
+        (g.channels * min(g.y.stride, g.y.kernel) * min(g.x.stride, g.x.kernel) + panel) * kFloat;
+    return clamp(cpu.l2_bytes / knob("BL2", 3) / row_bytes, a.packs_ahead ? knob("BMIN", 96) : 256, knob("BMAX", 384));
+  }
+  // Weights that stay in L2 allow small blocks, whose buffers stay near L1. Larger ones need
+  // enough tiles in a block to hide reading, or transforming, them again.
+  const bool cached = packed_bytes(g, a, cpu) / g.groups <= cpu.l2_bytes / 2;
+  const Index wanted = !a.packs_ahead ? knob("TFLY", 96) : cached ? knob("TSMALL", 24) : knob("TBIG", 48);
+  const Index row_bytes = a.points() * (a.slices() * round_up(g.channels, cpu.lanes) + 2 * panel) * kFloat;
+  return clamp(kMaxBlockBytes / row_bytes, 1, wanted);
+}
+
+Schedule make_schedule(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts,
+                       Index threads) {
+  return Scheduler(g, a, cpu, layouts, threads).schedule();
+}
+
+}  // namespace im2col

@@ -1,0 +1,128 @@
+// How a convolution is cut into cache-sized units of work, and where each buffer lies in a
+// thread's scratch memory. Nothing here changes the bits of the result.
+//
+// A unit is one panel of filters, at one block of positions, in one slab of groups.
+#pragma once
+
+#include "plan/algorithm.h"
+
+namespace im2col {
+
+// Positions along one axis: first + band * band_step + item * step, for item < run.
+struct Lattice {
+  Index first = 0;
+  Index bands = 1;
+  Index band_step = 1;
+  Index run = 1;
+  Index step = 1;
+
+  IM2COL_INLINE Index size() const { return bands * run; }
+};
+
+struct AxisSchedule {
+  Index block_tiles = 1;     // tiles in a row in one block; without tiles, outputs
+  Index block_residues = 1;  // interleaved problems in one block
+  Index tile_blocks = 1;
+  Index residue_blocks = 1;
+
+  // The input positions that a block gathers, from the first tap of its first output.
+  Lattice staged;
+  // Tap t of the block's output j is at item (t / phases) * tap_shift + j * output_shift of band
+  // t % phases. With one phase, the items count on through the bands.
+  Index phases = 1;
+  Index tap_shift = 1;
+  Index output_shift = 1;
+
+  IM2COL_INLINE Index blocks() const { return tile_blocks * residue_blocks; }
+};
+
+// Strides of a buffer that holds a lattice on each axis.
+struct BlockStrides {
+  Index image = 0;
+  Index channel = 0;
+  Index y_band = 0;
+  Index y = 0;
+  Index x_band = 0;
+  Index x = 0;
+};
+
+// Which of the GEMM's dimensions lies along the vector lanes.
+enum class Lanes { kFilters, kPositions };
+
+// Byte offsets into one thread's scratch memory.
+struct Workspace {
+  Index depth_offsets = 0;
+  Index row_offsets = 0;
+  Index bias = 0;
+  Index staged = 0;
+  Index result = 0;
+  Index partial = 0;
+  Index weight_chunk = 0;
+  // The rest serve tiles alone.
+  Index transformed = 0;
+  Index products = 0;
+  Index half_transformed = 0;
+  Index plain_weights = 0;
+  Index half_weights = 0;
+  Index tile_offsets = 0;
+  Index chunk_offsets = 0;
+  Index peaks = 0;
+  Index exceptions = 0;
+  Index bytes = 0;
+};
+
+struct Layouts {
+  bool input_channels_last = false;
+  bool output_channels_last = false;
+  bool operator==(const Layouts&) const = default;
+};
+
+struct Schedule {
+  Lanes lanes = Lanes::kFilters;
+  Index threads = 1;
+
+  Index slab_groups = 1;
+  Index slabs = 1;
+  Index block_images = 1;
+  Index image_blocks = 1;
+  AxisSchedule y;
+  AxisSchedule x;
+  Index panel_filters = 1;
+  Index panels = 1;
+
+  bool gathers = true;  // false: the input already is the matrix
+  BlockStrides staged;
+  Index staged_positions = 0;
+  Index block_outputs = 0;
+  Index result_pitch = 0;
+
+  // Tiles: floats between the rows, and between the points, of the GEMMs' operands.
+  Index transformed_pitch = 0;
+  Index transformed_point = 0;
+  Index products_point = 0;
+  Index transposed_channels = 0;  // channels whose weights are transposed at a time
+
+  // Floats of packed weight: for one point of one chunk, and for one panel.
+  Index packed_point = 0;
+  Index packed_panel = 0;
+  bool packs_ahead = false;
+
+  Workspace workspace;
+
+  IM2COL_INLINE Index blocks() const { return image_blocks * y.blocks() * x.blocks(); }
+  IM2COL_INLINE Index units() const { return slabs * blocks() * panels; }
+  IM2COL_INLINE Index packed_floats() const {
+    return packs_ahead ? slabs * panels * packed_panel : 0;
+  }
+};
+
+// Filters in a panel when they lie along the lanes: whole vectors, shared out evenly.
+Index panel_width(const Geometry& geometry, const Cpu& cpu);
+
+// Tiles (or plain outputs) that one block should hold, with filters along the lanes.
+Index block_rows(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu);
+
+Schedule make_schedule(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu,
+                       Layouts layouts, Index threads);
+
+}  // namespace im2col

@@ -1,0 +1,29 @@
+from collections.abc import Sequence
+from typing import Any
+
+TILE_COUNT: int
+
+def plan(
+    input: Sequence[int],
+    weight: Sequence[int],
+    bias: Sequence[int] | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    padding_mode: int,
+    channels_last: bool,
+    algorithm: int,
+    frozen: bool,
+    /,
+) -> dict[str, Any]: ...
+def cpu_capability() -> str: ...
+def supported_instruction_sets() -> list[str]: ...
+def force_tiles(y_tile: int, x_tile: int, /) -> int: ...
+def spin_fmas(rounds: int, /) -> float: ...
+
+class Snapshot:
+    @property
+    def number(self) -> int: ...
+    @property
+    def packed_bytes(self) -> int: ...

@@ -1,0 +1,76 @@
+"""Prepares a model for inference: plain weights, packed once."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.utils import parametrize, prune
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+from ._conversion import Model, convert, convolutions, set_class
+from ._snapshot import Snapshot
+
+
+def _fold_parametrizations(module: Any) -> None:
+    if parametrize.is_parametrized(module):
+        set_class(module, parametrize.type_before_parametrizations(module))
+        module.parametrizations.eval()  # no dropout, and no further power iteration
+        for name, steps in list(module.parametrizations.items()):
+            trainable = any(p.requires_grad for p in steps.parameters())
+            # Folding in place would overwrite a tensor that another module may share.
+            value = getattr(module, name).detach().clone()
+            delattr(type(module), name)
+            del module.parametrizations[name]
+            module.register_parameter(name, nn.Parameter(value, trainable))
+        del module.parametrizations
+        module.__class__ = type(module).__base__
+    for hook in list(module._forward_pre_hooks.values()):
+        if isinstance(hook, WeightNorm):
+            nn.utils.remove_weight_norm(module, hook.name)
+        elif isinstance(hook, SpectralNorm):
+            nn.utils.remove_spectral_norm(module, hook.name)
+        elif isinstance(hook, prune.BasePruningMethod):
+            prune.remove(module, hook._tensor_name)
+
+
+def freeze(model: Model, *, algorithm: str = "auto") -> Model:
+    """Converts the model, folds weight parametrisations and keeps packed weights, in place.
+
+    The convolutions' parameters stop requiring gradients. A layer packs its weight on first use,
+    and again after an assignment, `load_state_dict`, `.to()` or an in-place edit. After a write
+    through `.data` or NumPy, call `freeze` again.
+
+    >>> layer = freeze(nn.utils.parametrizations.weight_norm(nn.Conv1d(64, 64, 7)))
+    >>> sorted(layer.state_dict())
+    ['bias', 'weight']
+    """
+    modules = convolutions(model)
+    for module in modules:
+        if any(nn.parameter.is_lazy(p) for p in module.parameters()):
+            raise ValueError(f"model has a lazy {module} with no weight yet: run it once first")
+    convert(model, algorithm=algorithm)
+    # Tensors made under inference_mode have no version counter to show later edits.
+    with torch.inference_mode(False), torch.no_grad():
+        for module in modules:
+            _fold_parametrizations(module)
+        # Noted for all before any is changed, since modules may share a parameter.
+        for module in modules:
+            names = {n for n in ("weight", "bias") if _is_trainable(module, n)}
+            module._im2col_trainable = sorted(names.union(vars(module).get("_im2col_trainable", ())))
+        versioned: dict[torch.Tensor, nn.Parameter] = {}
+        for module in modules:
+            for name in ("weight", "bias"):
+                parameter = module._parameters.get(name)
+                if parameter is not None and parameter.is_inference():
+                    copy = versioned.setdefault(parameter, nn.Parameter(parameter.clone(), False))
+                    setattr(module, name, copy)
+                elif parameter is not None:
+                    parameter.requires_grad_(False)
+            module._im2col_snapshot = Snapshot()
+    return model
+
+
+def _is_trainable(module: nn.Module, name: str) -> bool:
+    parameter = module._parameters.get(name)
+    return parameter is not None and parameter.requires_grad

@@ -1,0 +1,114 @@
+"""Drop-ins for `torch.nn.Conv1d` and `Conv2d`."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+from torch.nn.modules.conv import _ConvNd
+
+from . import _ops
+from ._activations import Activation
+from ._arguments import PADDING_MODES, Options, default_layout, encode_options, make_settings
+from ._snapshot import Snapshot
+
+
+class Routed(_ConvNd):
+    """Sends a module's convolution to our kernels.
+
+    It also goes into the ancestry of users' subclasses, so its own names all have one prefix.
+    """
+
+    _im2col_rank: ClassVar[int]
+    _im2col_options: Options
+    _im2col_snapshot: Snapshot | None = None
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        mode = 0 if self.padding_mode == "zeros" else PADDING_MODES.index(self.padding_mode)
+        settings = make_settings(
+            self._im2col_rank,
+            weight,
+            self.stride,
+            0 if mode else self.padding,
+            self.dilation,
+            self.groups,
+            mode,
+            self._im2col_options,
+        )
+        if mode:  # nn's modules then follow this list, whatever `padding` says
+            sides = self._reversed_padding_repeated_twice
+            settings = type(settings)(settings.stride, [*sides[2:], *sides[:2]], *settings[2:])
+        snapshot = self._im2col_snapshot
+        # A subclass may pass a weight that it has just computed.
+        if snapshot is None or weight is not self._parameters.get("weight"):
+            return _ops.conv(input, weight, bias, settings)
+        return _ops.conv(input, weight, bias, settings, snapshot.number)
+
+    # The op sees a new address or version. These three cover the rest, and free memory early.
+
+    def _im2col_drop_packed_weights(self) -> None:
+        if self._im2col_snapshot is not None:
+            self._im2col_snapshot = Snapshot()
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        self._im2col_drop_packed_weights()
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._im2col_drop_packed_weights()
+        return super()._apply(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._im2col_drop_packed_weights()
+
+
+class Routed1d(Routed, nn.Conv1d):
+    _im2col_rank = 1
+
+
+class Routed2d(Routed, nn.Conv2d):
+    _im2col_rank = 2
+
+
+class _WithOptions(Routed):
+    _im2col_repr = ""
+
+    def __init__(
+        self,
+        *args: Any,
+        activation: Activation = None,
+        layout: str | None = None,
+        algorithm: str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        rank = self._im2col_rank
+        options = encode_options(
+            rank, activation, default_layout(rank) if layout is None else layout, algorithm
+        )
+        super().__init__(*args, **kwargs)
+        self._im2col_options = options
+        shown = {"activation": activation, "layout": layout}
+        self._im2col_repr = "".join(f", {k}={v!r}" for k, v in shown.items() if v is not None)
+
+    def extra_repr(self) -> str:
+        frozen = "" if self._im2col_snapshot is None else ", frozen"
+        return f"{super().extra_repr()}{self._im2col_repr}{frozen}"
+
+
+class Conv1d(_WithOptions, Routed1d):
+    """`nn.Conv1d` on our kernels, with the keyword-only options of `conv1d`.
+
+    >>> Conv1d(80, 384, 3, padding=1, activation="gelu")(torch.randn(1, 80, 100)).shape
+    torch.Size([1, 384, 100])
+    """
+
+    __module__ = "torch_im2col"
+
+
+class Conv2d(_WithOptions, Routed2d):
+    """`nn.Conv2d` on our kernels, with the keyword-only options of `conv2d`.
+
+    >>> Conv2d(3, 16, 3, layout="NHWC")(torch.randn(1, 8, 8, 3)).shape
+    torch.Size([1, 6, 6, 16])
+    """
+
+    __module__ = "torch_im2col"

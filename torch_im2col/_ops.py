@@ -1,0 +1,115 @@
+"""The ops' rules (fake, autograd, autocast), and the choice of route for one call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+
+from . import _activations, _aten, _fake
+from ._arguments import Settings
+
+_conv: Callable[..., Tensor] = torch.ops.torch_im2col.conv.default
+_conv_no_grad: Callable[..., Tensor] = torch.ops.torch_im2col._conv_no_grad.default
+
+_READABLE_TYPES = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
+
+
+class _Conv(torch.autograd.Function):
+    """For even zero padding and no activation."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        settings: Settings,
+        snapshot: Tensor | None,
+    ) -> Tensor:
+        ctx.settings, ctx.frozen = settings, snapshot is not None
+        ctx.save_for_backward(input, weight)
+        ctx.save_for_forward(input, weight)
+        return _conv_no_grad(input, weight, bias, *settings, snapshot)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        wanted = ctx.needs_input_grad[:3]
+        if ctx.frozen and wanted[1]:
+            raise RuntimeError(
+                "a frozen convolution has no weight gradient: call torch_im2col.revert(model) to "
+                "train it, or weight.requires_grad_(False) to get the other gradients"
+            )
+        input, weight = ctx.saved_tensors
+        return *_aten.conv_backward(grad, input, weight, ctx.settings, wanted), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+        input, weight = ctx.saved_tensors
+        d_input, d_weight, d_bias = tangents[:3]
+        return _conv(d_input, weight, d_bias, *ctx.settings) + _conv(
+            input, d_weight, None, *ctx.settings
+        )
+
+
+def _differentiable_conv(
+    input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings, snapshot: Tensor | None
+) -> Tensor:
+    needs_grad = torch.is_grad_enabled() and (
+        input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+    )
+    if not needs_grad and forward_ad._current_level < 0:
+        return _conv_no_grad(input, weight, bias, *s, snapshot)
+    input, s = _aten.with_even_zero_padding(input, s)
+    linear = s._replace(activation=_activations.NONE) if s.activation else s
+    output = _Conv.apply(input, weight, bias, linear, snapshot)
+    return _activations.apply_in_aten(output, s.activation, s.alpha, s.beta)
+
+
+def _is_readable(x: Tensor) -> bool:
+    return (
+        type(x) in _READABLE_TYPES
+        and x.dtype is torch.float32
+        and x.is_cpu
+        and x.layout is torch.strided
+        and not x.is_nested
+    )
+
+
+def conv(
+    input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings, snapshot: Tensor | None = None
+) -> Tensor:
+    """Runs on our kernels if they take these tensors, and on aten if not."""
+    if (
+        not (_is_readable(input) and _is_readable(weight) and (bias is None or _is_readable(bias)))
+        or torch.is_autocast_enabled("cpu")
+        or torch._C._are_functorch_transforms_active()
+    ):
+        return _aten.conv(input, weight, bias, s)
+    # A saved graph must not refer to this process's packed weights.
+    if torch.compiler.is_compiling():
+        return _conv(input, weight, bias, *s, None if torch.compiler.is_exporting() else snapshot)
+    if torch._C._is_tracing():
+        return _conv(input, weight, bias, *s)
+    return _differentiable_conv(input, weight, bias, s, snapshot)
+
+
+def _as_kernel(rule: Callable[..., Tensor], takes_snapshot: bool = False) -> Callable[..., Tensor]:
+    """The dispatcher passes the settings one by one, less the trailing defaults."""
+    count = len(Settings._fields)
+
+    def kernel(input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+        snapshot = [rest[count] if len(rest) > count else None] if takes_snapshot else []
+        return rule(input, weight, bias, Settings(*rest[:count]), *snapshot)
+
+    return kernel
+
+
+_library = torch.library.Library("torch_im2col", "FRAGMENT")
+_library.impl("conv", _as_kernel(_differentiable_conv, takes_snapshot=True), "Autograd")
+_library.impl("conv", _as_kernel(_aten.conv), "AutocastCPU")
+for _name in ("conv", "_conv_no_grad"):
+    torch.library.register_fake(f"torch_im2col::{_name}", _as_kernel(_fake.conv), lib=_library)
