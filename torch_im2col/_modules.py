@@ -1,14 +1,31 @@
 """Drop-ins for `torch.nn.Conv1d` and `Conv2d`."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 from torch.nn.modules.conv import _ConvNd
 
 from . import _ops
 from ._activations import Activation
-from ._arguments import PADDING_MODES, Options, default_layout, encode_options, make_settings
+from ._arguments import PADDING_MODES, Options, Settings, choice, default_layout, encode_options, make_settings
 from ._snapshot import Snapshot
+
+
+def _settings(
+    rank: int, weight_shape: Sequence[int], sizes: tuple[Any, ...], mode: str, options: Options
+) -> Settings:
+    stride, padding, dilation, groups = sizes
+    if mode == "zeros":
+        return make_settings(rank, weight_shape, *sizes, 0, options)
+    code = choice("padding_mode", mode, PADDING_MODES)
+    s = make_settings(rank, weight_shape, stride, 0, dilation, groups, code, options)
+    return Settings(s.stride, [*padding[2:], *padding[:2]], *s[2:])
+
+
+_cached_settings = functools.lru_cache(maxsize=1024)(_settings)
 
 
 class Routed(_ConvNd):
@@ -22,20 +39,19 @@ class Routed(_ConvNd):
     _im2col_snapshot: Snapshot | None = None
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        mode = 0 if self.padding_mode == "zeros" else PADDING_MODES.index(self.padding_mode)
-        settings = make_settings(
-            self._im2col_rank,
-            weight,
-            self.stride,
-            0 if mode else self.padding,
-            self.dilation,
-            self.groups,
-            mode,
-            self._im2col_options,
-        )
-        if mode:  # nn's modules then follow this list, whatever `padding` says
-            sides = self._reversed_padding_repeated_twice
-            settings = type(settings)(settings.stride, [*sides[2:], *sides[:2]], *settings[2:])
+        padding, mode = self.padding, self.padding_mode
+        if mode != "zeros":  # nn's modules then follow this list, whatever `padding` says
+            padding = tuple(self._reversed_padding_repeated_twice)
+        kernel = weight.shape if type(padding) is str else ()
+        sizes = self.stride, padding, self.dilation, self.groups
+        attributes = self._im2col_rank, kernel, sizes, mode, self._im2col_options
+        if is_compiling():
+            settings = _settings(*attributes)
+        else:
+            try:
+                settings = _cached_settings(*attributes)
+            except TypeError:  # an attribute has been set to a list, which has no hash
+                settings = _settings(*attributes)
         snapshot = self._im2col_snapshot
         # A subclass may pass a weight that it has just computed.
         if snapshot is None or weight is not self._parameters.get("weight"):

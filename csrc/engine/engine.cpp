@@ -1,6 +1,8 @@
 #include "engine/engine.h"
 
 #include <utility>
+#include <vector>
+#include "plan/cost.h"
 
 namespace im2col {
 namespace {
@@ -47,6 +49,39 @@ bool channels_innermost(const View<T>& view, const Axis& x) {
   return view.channel == 1 && (view.x != 1 || x.input == 1);
 }
 
+struct Question {
+  Geometry geometry;
+  Layouts layouts;
+  Index request = 0;
+  bool frozen = false;
+  Index threads = 0;
+  Index tuning = 0;
+  bool operator==(const Question&) const = default;
+};
+
+struct Answer {
+  Question question;
+  Algorithm algorithm;
+  Schedule schedule;
+};
+
+// Planning takes a few microseconds, which a small layer notices, so recent plans are remembered.
+const Answer& plan(const Question& q) {
+  constexpr int kSlotBits = 7;
+  thread_local std::vector<Answer> answers(1 << kSlotBits);
+  const Geometry& g = q.geometry;
+  std::uint64_t hash = 0;
+  for (Index part : {g.channels, g.filters, g.groups, g.x.input, g.x.kernel, g.x.stride, g.x.dilation}) {
+    hash = (hash + part) * 0x9e3779b97f4a7c15;
+  }
+  Answer& answer = answers[hash >> (64 - kSlotBits)];
+  if (answer.question != q) {
+    const Algorithm algorithm = choose_algorithm(g, machine().cpu, q.frozen, q.request);
+    answer = {q, algorithm, make_schedule(g, algorithm, machine().cpu, q.layouts, q.threads)};
+  }
+  return answer;
+}
+
 }  // namespace
 
 const Machine& machine() {
@@ -63,9 +98,12 @@ Job make_job(const Problem& problem, Index algorithm_request, bool frozen, Index
   give_a_channel(job);
   lengthen_x(job);
   const Geometry& g = job.geometry;
-  const Layouts layouts{channels_innermost(job.input, g.x), channels_innermost(job.output, g.x)};
-  job.algorithm = choose_algorithm(g, machine().cpu, frozen, algorithm_request);
-  job.schedule = make_schedule(g, job.algorithm, machine().cpu, layouts, threads);
+  const Layouts layouts{.input_channels_last = channels_innermost(job.input, g.x),
+                        .output_channels_last = channels_innermost(job.output, g.x),
+                        .input_row_stride = job.input.x == 1 ? job.input.channel : 0};
+  const Answer& answer = plan({g, layouts, algorithm_request, frozen, threads, knob("V", 0)});
+  job.algorithm = answer.algorithm;
+  job.schedule = answer.schedule;
   return job;
 }
 

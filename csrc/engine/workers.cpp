@@ -26,6 +26,7 @@ class StealingQueue final : public UnitQueue {
   StealingQueue(std::span<Share> shares, Index owner) : shares_(shares), owner_(owner) {}
 
   bool next(Index& unit) override {
+    if (shares_.size() == 1) return (unit = shares_[0].front++) <= shares_[0].back.load();
     for (; emptied_ < std::ssize(shares_); ++emptied_) {
       Share& share = shares_[(owner_ + emptied_) % shares_.size()];
       if (share.unclaimed.fetch_sub(1, std::memory_order_relaxed) <= 0) continue;

@@ -7,6 +7,7 @@
 namespace im2col {
 namespace {
 
+bool g_pf;
 template <class T>
 struct Matrix {
   T* data;
@@ -68,18 +69,32 @@ IM2COL_INLINE void transpose_square(const float* from, Index from_column, float*
 // Walks along the side with the wider stride, so that only kLanes distant streams are open.
 template <int kStep>
 void copy_transposing(Matrix<const float> from, Matrix<float> to, Index rows, Index columns) {
+  constexpr Index kPrefetchFloats = 4 * kLineFloats;
   const bool along_rows = from.column > to.row;
+  const Index stream_stride = max(from.column, to.row);
   const Index outer_end = along_rows ? columns : rows, inner_end = along_rows ? rows : columns;
+  // A short first square aligns the rest. Streams a power of two apart evict each other from L1,
+  // so a vector that straddled two lines would fetch each of them twice.
+  const auto address = reinterpret_cast<std::uintptr_t>(along_rows ? from.data : to.data);
+  const bool aligns = kStep == 1 && stream_stride % kLanes == 0 && inner_end > 4 * kLanes;
+  const bool prefetches = inner_end > kPrefetchFloats && (stream_stride % 1024 != 0 || g_pf);
+  const Index lead = kLanes - (aligns ? address / sizeof(float) % kLanes : 0);
   for (Index outer = 0; outer < outer_end; outer += kLanes) {
-    for (Index inner = 0; inner < inner_end; inner += kLanes) {
+    const Index across = min(outer_end - outer, kLanes);
+    for (Index inner = 0, along; inner < inner_end; inner += along) {
+      along = min(inner_end - inner, inner == 0 ? lead : kLanes);
       const Index row = along_rows ? inner : outer, column = along_rows ? outer : inner;
       const float* source = from.data + row * kStep + column * from.column;
       float* target = to.data + row * to.row + column;
-      if (row + kLanes <= rows && column + kLanes <= columns) {
+      if (prefetches) {
+        const float* ahead = (along_rows ? source : target) + kPrefetchFloats;
+        for (Index i = 0; i < across; ++i) __builtin_prefetch(ahead + i * stream_stride, 0, 2);
+      }
+      if (along == kLanes && across == kLanes) {
         transpose_square<kStep, true>(source, from.column, target, to.row, kLanes, kLanes);
       } else {
         transpose_square<kStep, false>(source, from.column, target, to.row,
-                                       min(rows - row, kLanes), min(columns - column, kLanes));
+                                       along_rows ? along : across, along_rows ? across : along);
       }
     }
   }

@@ -33,21 +33,12 @@ void multiply_plain(const Job& job, char* scratch, const Panel& panel, const flo
 class FilterLanesDriver {
  public:
   FilterLanesDriver(const Job& job, char* scratch)
-      : job_(job), s_(job.schedule), scratch_(scratch), strides_(s_.staged) {
-    const View<const float>& input = job.input;
-    if (!s_.gathers) strides_ = {.image = input.image, .channel = input.channel, .y = input.y, .x = input.x};
-    fill_input_offsets(job, strides_, buffer<Index>(scratch, s_.workspace.depth_offsets));
+      : job_(job), s_(job.schedule), scratch_(scratch), strides_(input_strides(job)) {
+    fill_input_offsets(job, buffer<Index>(scratch, s_.workspace.depth_offsets));
   }
 
   void stage(const Block& block) {
-    if (s_.gathers) {
-      float* staged = buffer(scratch_, s_.workspace.staged);
-      gather(job_, block, staged);
-      input_ = staged;
-    } else {
-      input_ = first_input(job_, block) + block.y.inputs.first * strides_.y +
-               block.x.inputs.first * strides_.x;
-    }
+    input_ = stage_input(job_, block, scratch_);
     Index* offset = buffer<Index>(scratch_, s_.workspace.row_offsets);
     const Index columns = block.x.tiles, x_step = s_.x.output_shift * strides_.x;
     for (Index image = 0; image < block.images; ++image) {
@@ -60,12 +51,14 @@ class FilterLanesDriver {
 
   void compute(const Block& block, const Panel& panel) {
     const bool in_place = job_.output.channel == 1 && outputs_are_one_run(job_, block);
+    Lookahead lookahead(job_, block, panel);
     const Product p{
         .rows = block.outputs(),
         .a = input_,
         .a_rows = buffer<Index>(scratch_, s_.workspace.row_offsets),
         .c = in_place ? first_output(job_, block, panel) : buffer(scratch_, s_.workspace.result),
-        .c_pitch = in_place ? job_.output.x : s_.result_pitch};
+        .c_pitch = in_place ? job_.output.x : s_.result_pitch,
+ .lookahead = lookahead.empty() ? nullptr : &lookahead};
     load_bias(job_, panel.first, panel.filters, buffer(scratch_, s_.workspace.bias));
     multiply_plain(job_, scratch_, panel, panel.packed, p);
     activate(job_.activation, p.c, p.c_pitch, p.rows, panel.filters);

@@ -81,27 +81,46 @@ void gather(const Job& job, const Block& block, float* staged) {
   }
 }
 
-// Where each term of a sum lies, in the weight's own order: channel, then y, then x.
+// Where each term of the plain sum lies.
 template <class YOffset, class XOffset>
-void fill_depth_offsets(const Geometry& g, Index channel_stride, YOffset y_offset, XOffset x_offset,
+void fill_depth_offsets(const Job& job, Index channel_stride, YOffset y_offset, XOffset x_offset,
                         Index* offsets) {
+  const Geometry& g = job.geometry;
+  const bool taps_outermost = job.algorithm.taps_outermost;
+  const Index channels = g.channels, step = taps_outermost ? 1 : g.taps();
   for (Index y = 0; y < g.y.kernel; ++y) {
-    for (Index x = 0; x < g.x.kernel; ++x) offsets[y * g.x.kernel + x] = y_offset(y) + x_offset(x);
-  }
-  const Index taps = g.taps(), channels = g.channels;
-  for (Index tap = 0; tap < taps; ++tap) {
-    const Index offset = offsets[tap];
-    for (Index c = 1; c < channels; ++c) offsets[c * taps + tap] = offset + c * channel_stride;
+    for (Index x = 0; x < g.x.kernel; ++x, offsets += taps_outermost ? channels : 1) {
+      const Index offset = y_offset(y) + x_offset(x);
+      for (Index c = 0; c < channels; ++c) offsets[c * step] = offset + c * channel_stride;
+    }
   }
 }
 
-void fill_input_offsets(const Job& job, const BlockStrides& strides, Index* offsets) {
+// The GEMM reads a block's input from the staging buffer, or from the tensor where that will do.
+BlockStrides input_strides(const Job& job) {
+  const View<const float>& input = job.input;
+  if (job.schedule.gathers) return job.schedule.staged;
+  return {.image = input.image, .channel = input.channel, .y = input.y, .x = input.x};
+}
+
+const float* stage_input(const Job& job, const Block& block, char* scratch) {
+  if (!job.schedule.gathers) {
+    return first_input(job, block) + block.y.inputs.first * job.input.y +
+           block.x.inputs.first * job.input.x;
+  }
+  float* staged = buffer(scratch, job.schedule.workspace.staged);
+  gather(job, block, staged);
+  return staged;
+}
+
+void fill_input_offsets(const Job& job, Index* offsets) {
+  const BlockStrides strides = input_strides(job);
   const auto along = [](const AxisSchedule& s, Index band_stride, Index item_stride) {
     return [=](Index tap) {
       return tap % s.phases * band_stride + tap / s.phases * s.tap_shift * item_stride;
     };
   };
-  fill_depth_offsets(job.geometry, strides.channel, along(job.schedule.y, strides.y_band, strides.y),
+  fill_depth_offsets(job, strides.channel, along(job.schedule.y, strides.y_band, strides.y),
                      along(job.schedule.x, strides.x_band, strides.x), offsets);
 }
 

@@ -5,7 +5,7 @@
 // order of the sum and its blocks.
 #pragma once
 
-#include "simd/vec.h"
+#include "kernels/lookahead.h"
 
 namespace im2col {
 namespace {
@@ -38,6 +38,7 @@ struct Product {
   // Memory that is needed next, fetched a little with each step of the sum.
   const float* prefetch = nullptr;
   Index prefetch_floats = 0;
+  Lookahead* lookahead = nullptr;  // replaces `prefetch` while it has runs left
 };
 
 // MR. Each row holds a general register.
@@ -63,10 +64,22 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
     });
     const float* b_row = p.b;
     const Index *a_depth = p.a_depth, *b_depth = p.b_depth, *const end = a_depth + depth;
+    if (!kIndexedB && p.lookahead != nullptr) {
+      const Run run = p.lookahead->empty() ? Run{p.b, 0} : p.lookahead->next();
+      prefetch = run.data;
+      prefetch_step = unsigned(run.floats + depth - 1) / unsigned(depth);
+    }
+    const Index ahead = p.prefetch_floats + row / kRows % ceil_div(kVectors * kLanes, kLineFloats) * kLineFloats;
+    const auto accumulate = [&](auto masks_tail) IM2COL_LAMBDA {
     do {
       const float* b = kIndexedB ? b_row + *b_depth++ : b_row;
       const Index offset = *a_depth++;
-      if constexpr (!kIndexedB) {
+      const auto b_vector = [&](int j) IM2COL_LAMBDA {
+        return masks_tail && j == kVectors - 1 ? load_first(b + j * kLanes, last_lanes) : load(b + j * kLanes);
+      };
+      if constexpr (kIndexedB) {
+        __builtin_prefetch(b + ahead, 0, 2);
+      } else {
         __builtin_prefetch(prefetch, 0, 2);
         prefetch += prefetch_step;
         b_row += b_pitch;
@@ -75,18 +88,25 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         Vec column[kRows];
         unroll<kRows>([&](auto i) IM2COL_LAMBDA { column[i] = splat(a[i][offset]); });
         unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
-          const Vec v = load(b + j * kLanes);
+          const Vec v = b_vector(j);
           unroll<kRows>([&](auto i) IM2COL_LAMBDA { sums[i][j] = fma(column[i], v, sums[i][j]); });
         });
       } else {
         Vec v[kVectors];
-        unroll<kVectors>([&](auto j) IM2COL_LAMBDA { v[j] = load(b + j * kLanes); });
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA { v[j] = b_vector(j); });
         unroll<kRows>([&](auto i) IM2COL_LAMBDA {
           const Vec element = splat(a[i][offset]);
           unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] = fma(element, v[j], sums[i][j]); });
         });
       }
     } while (a_depth != end);
+    };
+    // An indexed b may be the user's tensor, which must not be read past its end.
+    if (kIndexedB && last_lanes < kLanes) {
+      accumulate(std::bool_constant<kIndexedB>{});
+    } else {
+      accumulate(std::false_type{});
+    }
 
     if (addend_pitch == Product::kOnePerRow) {
       unroll<kRows>([&](auto i) IM2COL_LAMBDA {
@@ -149,7 +169,7 @@ void multiply_block(const Product& p) {
 template <class SelectB>
 IM2COL_INLINE void multiply(const Product& whole, Index block, float* partial, Index partial_pitch,
                             SelectB select) {
-  const Index stretch = 48 * block;
+  const Index stretch = 32 * block;
   Product p = whole;
   for (Index begin = 0; begin < whole.depth; begin += stretch) {
     const Index end = min(begin + stretch, whole.depth);

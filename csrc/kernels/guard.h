@@ -28,13 +28,11 @@ class Guard {
     const Geometry& g = job_.geometry;
     const Algorithm& a = job_.algorithm;
     const Index positions = block.images * s_.y.staged.size() * s_.x.staged.size();
-    measure(staged, positions);
+    const std::int32_t loudest = measure(staged, positions);
     float *windows = peaks_ + 2 * pitch_, *tiles = peaks_ + 3 * pitch_;
     spread(positions, g.y.kernel, g.x.kernel, windows);
-    const auto span = [](const Axis& axis, const AxisTiling& t) {
-      return (t.outputs - 1) * axis.stride + t.padded_kernel(axis);
-    };
-    spread(positions, span(g.y, a.y), span(g.x, a.x), tiles);
+    if (is_even(block, windows, loudest)) return false;
+    spread(positions, a.y.span(g.y), a.x.span(g.x), tiles);
 
     const Index line = s_.x.staged.size(), x_shift = s_.x.output_shift;
     const Index y_shift = s_.y.output_shift * line, residues = block.x.residues;
@@ -69,8 +67,9 @@ class Guard {
   // How much louder than a window its tile may be. Lower is more accurate, and redoes more.
   static constexpr float kMaxLoudness = 8;
 
-  // The largest magnitude over the channels of each position.
-  void measure(const float* staged, Index positions) const {
+  // The largest magnitude over the channels of each position. Returns the largest of all.
+  std::int32_t measure(const float* staged, Index positions) const {
+    Bits loudest{};
     const Index channels = job_.geometry.channels, pitch = s_.staged.x;
     for (Index first = 0; first < positions; first += kLanes) {
       const Index count = min(positions - first, kLanes);
@@ -82,8 +81,34 @@ class Guard {
           if (i < count) rows[i] = larger(rows[i], magnitude(load_first(from + i * pitch, lanes)));
         });
       }
-      store(peaks_ + first, as_floats(row_maxima(rows)));
+      const Bits peaks = row_maxima(rows);
+      store(peaks_ + first, as_floats(peaks));
+      loudest = larger(loudest, peaks);
     }
+    return largest_lane(loudest);
+  }
+
+  // The usual case: no window that an output reads is quiet, even beside the block's loudest input.
+  bool is_even(const Block& block, const float* windows, std::int32_t loudest) const {
+    const Geometry& g = job_.geometry;
+    const auto starts = [](const Axis& axis, const Extent& e, const AxisSchedule& s) {
+      const Index left = axis.output - e.first - 1, spacing = e.outputs.band_step;
+      return min((e.outputs.bands - 1) * s.output_shift + e.residues,
+                 left / spacing * s.output_shift + min(left % spacing + 1, e.residues));
+    };
+    const Index rows = starts(g.y, block.y, s_.y), columns = starts(g.x, block.x, s_.x);
+    const Vec threshold = as_floats(Bits{} + loudest);
+    Bits quiet{};
+    for (Index image = 0; image < block.images; ++image) {
+      for (Index y = 0; y < rows; ++y) {
+        const float* row = windows + (image * s_.y.staged.size() + y) * s_.x.staged.size();
+        for (Index x = 0; x < columns; x += kLanes) {
+          const Bits inside = lane_numbers() < static_cast<std::int32_t>(columns - x);
+          quiet |= inside & ~(load(row + x) * kMaxLoudness >= threshold);
+        }
+      }
+    }
+    return largest_lane(-quiet) == 0;
   }
 
   // The largest peak under a window of so many taps, for each position where it can start.

@@ -42,6 +42,7 @@ class WeightPacker {
 
   void pack_panel(const Panel& panel) const {
     if (job_.algorithm.tiled()) return transform(panel, 0, g_.channels, panel.packed);
+    if (job_.algorithm.taps_outermost) return transpose_by_tap(panel, panel.packed);
     transpose(panel, 0, g_.depth(), panel.packed);
   }
 
@@ -50,16 +51,12 @@ class WeightPacker {
     const View<const float>& w = job_.weight;
     const float* from = w.data + panel.first * w.image;
     const Index taps = g_.taps();
-    if (panel.filters % kLanes != 0) {
-      zero_matrix({to + (panel.vectors() - 1) * kLanes, pitch_, 1}, count, kLanes);
-    }
-    if ((g_.x.kernel == 1 || w.x == 1) && (g_.y.kernel == 1 || w.y == g_.x.kernel) &&
-        (g_.channels == 1 || w.channel == taps)) {
+    zero_spare_lanes(panel, count, to);
+    if (taps_are_contiguous() && (g_.channels == 1 || w.channel == taps)) {
       return copy_matrix({from + first, 1, w.image}, {to, pitch_, 1}, count, panel.filters);
     }
     for (Index i = 0; i < min(count, taps); ++i) {
-      const Index channel = (first + i) / taps, tap = (first + i) % taps;
-      const Index offset = channel * w.channel + tap / g_.x.kernel * w.y + tap % g_.x.kernel * w.x;
+      const Index offset = (first + i) / taps * w.channel + tap_offset((first + i) % taps);
       copy_matrix({from + offset, w.channel, w.image}, {to + i * pitch_, taps * pitch_, 1},
                   ceil_div(count - i, taps), panel.filters);
     }
@@ -83,6 +80,39 @@ class WeightPacker {
   }
 
  private:
+  bool taps_are_contiguous() const {
+    const View<const float>& w = job_.weight;
+    return (g_.x.kernel == 1 || w.x == 1) && (g_.y.kernel == 1 || w.y == g_.x.kernel);
+  }
+
+  Index tap_offset(Index tap) const {
+    return tap / g_.x.kernel * job_.weight.y + tap % g_.x.kernel * job_.weight.x;
+  }
+
+  void zero_spare_lanes(const Panel& panel, Index rows, float* to) const {
+    if (panel.filters % kLanes == 0) return;
+    zero_matrix({to + (panel.vectors() - 1) * kLanes, pitch_, 1}, rows, kLanes);
+  }
+
+  // The whole plain sum, with taps outermost.
+  void transpose_by_tap(const Panel& panel, float* to) const {
+    const View<const float>& w = job_.weight;
+    const float* from = w.data + panel.first * w.image;
+    const Index tap_pitch = g_.channels * pitch_;
+    zero_spare_lanes(panel, g_.depth(), to);
+    if (taps_are_contiguous()) {
+      for (Index c = 0; c < g_.channels; ++c) {
+        copy_matrix({from + c * w.channel, 1, w.image}, {to + c * pitch_, tap_pitch, 1}, g_.taps(),
+                    panel.filters);
+      }
+    } else {
+      for (Index tap = 0; tap < g_.taps(); ++tap) {
+        copy_matrix({from + tap_offset(tap), w.channel, w.image}, {to + tap * tap_pitch, pitch_, 1},
+                    g_.channels, panel.filters);
+      }
+    }
+  }
+
   void transform_slice(const Panel& panel, Index channels, Index y_tap, Index x_tap,
                        float* to) const {
     const Algorithm& a = job_.algorithm;

@@ -18,17 +18,16 @@ class PositionLanesDriver {
         scratch_(scratch),
         filter_offsets_(buffer<Index>(scratch, s_.workspace.row_offsets)),
         weight_offsets_(filter_offsets_ + s_.panel_filters),
-        input_offsets_(buffer<Index>(scratch, s_.workspace.depth_offsets)),
-        staged_(buffer(scratch, s_.workspace.staged)) {
+        input_offsets_(buffer<Index>(scratch, s_.workspace.depth_offsets)) {
     const View<const float>& w = job.weight;
     for (Index i = 0; i < s_.panel_filters; ++i) filter_offsets_[i] = i * w.image;
     fill_depth_offsets(
-        job.geometry, w.channel, [&](Index y) { return y * w.y; }, [&](Index x) { return x * w.x; },
+        job, w.channel, [&](Index y) { return y * w.y; }, [&](Index x) { return x * w.x; },
         weight_offsets_);
-    fill_input_offsets(job, s_.staged, input_offsets_);
+    fill_input_offsets(job, input_offsets_);
   }
 
-  void stage(const Block& block) { gather(job_, block, staged_); }
+  void stage(const Block& block) { input_ = stage_input(job_, block, scratch_); }
 
   void compute(const Block& block, const Panel& panel) {
     const Index line = s_.staged.y, columns = (block.y.tiles - 1) * line + block.x.tiles;
@@ -43,7 +42,7 @@ class PositionLanesDriver {
     const Index widest = widest_product(panel.filters);
     for (Index group = 0; group < block.groups; ++group) {
       const Index row = group * panel.filters;
-      const float* input = staged_ + group * job_.geometry.channels * s_.staged.channel;
+      const float* input = input_ + group * job_.geometry.channels * input_strides(job_).channel;
       for (Index first = 0, width; first < columns; first += width) {
         // The last two products share their columns, so that neither is narrow.
         const Index left = columns - first;
@@ -58,9 +57,14 @@ class PositionLanesDriver {
                   .addend = bias + row,
                   .addend_pitch = Product::kOnePerRow,
                   .c = result + row * pitch + first,
-                  .c_pitch = pitch},
+                  .c_pitch = pitch, },
                  job_.algorithm.sum_block, buffer(scratch_, s_.workspace.partial), widest,
-                 [&](Product& part, Index term) { part.b_depth = input_offsets_ + term; });
+                 [&](Product& part, Index term) {
+                   part.b_depth = input_offsets_ + term;
+                   // The next block of the sum, or else the start of the next columns.
+                   const bool last = term + part.depth == job_.geometry.depth();
+                   part.prefetch_floats = last ? width - *part.b_depth : part.b_depth[part.depth] - *part.b_depth;
+                 });
       }
     }
     activate(job_.activation, result, pitch, block.groups * panel.filters, columns);
@@ -76,7 +80,7 @@ class PositionLanesDriver {
   Index* filter_offsets_;
   Index* weight_offsets_;
   Index* input_offsets_;
-  float* staged_;
+  const float* input_ = nullptr;
 };
 
 }  // namespace

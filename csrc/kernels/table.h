@@ -20,6 +20,7 @@ void pack(const Job& job, char* scratch, UnitQueue& units) {
 template <class Driver>
 void drive(const Job& job, char* scratch, UnitQueue& units) {
   const Schedule& s = job.schedule;
+  g_pf = s.pf;
   Driver driver(job, scratch);
   Index staged = -1;
   Block block;

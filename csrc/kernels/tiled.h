@@ -25,8 +25,7 @@ class TiledDriver {
   }
 
   void stage(const Block& block) {
-    float* staged = buffer(scratch_, w_.staged);
-    gather(job_, block, staged);
+    const float* staged = stage_input(job_, block, scratch_);
     has_exceptions_ = Guard(job_, scratch_).judge(block, staged, verdicts_);
     for_each_tile_row(block, [&](Index first_tile, Index image, Index y_tile, Index y_residue) {
       const Index line = y_tile * a_.y.outputs * s_.y.output_shift + y_residue;
@@ -97,6 +96,8 @@ class TiledDriver {
   }
 
   void multiply_points(const Block& block, const Panel& panel) {
+    const Index tiles = block.outputs() / (a_.y.outputs * a_.x.outputs);
+    Lookahead lookahead(job_, block, panel);
     const SliceOrder order(a_);
     const Index pitch = s_.panel_filters;
     for (Index first = 0; first < g_.channels; first += a_.chunk_channels) {
@@ -106,14 +107,15 @@ class TiledDriver {
         weights = buffer(scratch_, w_.weight_chunk);
         WeightPacker(job_, scratch_).transform(panel, first, channels, weights);
       }
-      Product p{.rows = block.outputs() / (a_.y.outputs * a_.x.outputs),
+      Product p{.rows = tiles,
                 .columns = panel.vectors() * kLanes,
                 .a = buffer(scratch_, w_.transformed) + first,
                 .a_rows = buffer<Index>(scratch_, w_.tile_offsets),
                 .b_pitch = pitch,
                 .addend_pitch = pitch,
                 .c = buffer(scratch_, w_.products),
-                .c_pitch = pitch};
+                .c_pitch = pitch,
+.lookahead = lookahead.empty() ? nullptr : &lookahead};
       const Index* offsets = chunk_offsets(channels);
       for (Index y_point = 0; y_point < a_.y.points; ++y_point) {
         for (Index x_point = 0; x_point < a_.x.points; ++x_point) {
@@ -197,7 +199,7 @@ class TiledDriver {
     }
     if (count == 0) return;
     if (!has_plain_offsets_) {
-      fill_input_offsets(job_, s_.staged, buffer<Index>(scratch_, w_.depth_offsets));
+      fill_input_offsets(job_, buffer<Index>(scratch_, w_.depth_offsets));
       has_plain_offsets_ = true;
     }
     float* sums = buffer(scratch_, w_.products);

@@ -17,6 +17,7 @@ constexpr auto kErrorVariance = []<size_t... T>(std::index_sequence<T...>) {
 
 // A block's rounding error has a variance that grows with its length. Tiles that amplify it sum in
 // shorter blocks, and those past F(4x4, 3x3) are too inaccurate even then.
+constexpr Index kPlainSumBlock = 256;
 constexpr Index kSumBlock = 128;
 constexpr double kMaxVarianceInFullBlocks = 25;
 constexpr double kMaxVariance = 68;
@@ -64,16 +65,18 @@ bool can_tile(const Axis& axis, int tile) {
 
 bool fits_scratch(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   if (a.slices() > kMaxSliceProducts / a.points()) return false;
-  const auto span = [](const Axis& axis, const AxisTiling& t) {
-    return (t.outputs - 1) * axis.stride + t.padded_kernel(axis);
-  };
-  const Index floats = max(a.slices() * a.points(), span(g.y, a.y) * span(g.x, a.x));
+  const Index floats = max(a.slices() * a.points(), a.y.span(g.y) * a.x.span(g.x));
   return round_up(g.channels, cpu.lanes) <= kMaxTileFloats / floats;
 }
 
 Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs_ahead) {
   const double variance = kErrorVariance[a.y.tile] * kErrorVariance[a.x.tile];
   a.sum_block = variance <= kMaxVarianceInFullBlocks ? kSumBlock : kSumBlock / 2;
+  if (!a.tiled()) {
+    a.sum_block = knob("KC", kPlainSumBlock);
+    // Windows that barely overlap share no cache lines, so each line has to be used up at once.
+    a.taps_outermost = packs_ahead && g.channels >= kLineFloats && g.inputs_per_output() >= 16;
+  }
   a.packs_ahead = packs_ahead;
   a.chunk_channels = g.channels;
   if (a.tiled() && !packs_ahead) {
@@ -92,11 +95,12 @@ class Contest {
 
   void offer(const Algorithm& tiles) {
     for (bool packs_ahead : {true, false}) {
-      if (knob("AHEAD", -1) == !packs_ahead) continue;
+      if (tiles.tiled() && knob("AHEAD", -1) == !packs_ahead) continue;
       const Algorithm a = with_blocks(tiles, g_, cpu_, packs_ahead);
-      if (packs_ahead && !frozen_ && packed_bytes(g_, a, cpu_) > kMaxLivePackedBytes && knob("AHEAD", -1) < 0) continue;
+      if (packs_ahead && !frozen_ && packed_bytes(g_, a, cpu_) > kMaxLivePackedBytes) continue;
       const double cycles = estimate_cycles(g_, a, cpu_, frozen_);
       if (cycles < best_cycles_) best_ = a, best_cycles_ = cycles;
+      if (!a.tiled() && (frozen_ || a.taps_outermost)) return;  // only packing ahead serves these
     }
   }
   const Algorithm& winner() const { return best_; }

@@ -29,6 +29,10 @@ struct AxisTiling {
   IM2COL_INLINE Index padded_kernel(const Axis& axis) const {
     return first_tap(slices - 1, axis) + (taps - 1) * axis.stride + 1;
   }
+  // The input positions that one tile spans, in steps of the dilation.
+  IM2COL_INLINE Index span(const Axis& axis) const {
+    return (outputs - 1) * axis.stride + padded_kernel(axis);
+  }
   bool operator==(const AxisTiling&) const = default;
 };
 
@@ -37,6 +41,7 @@ struct Algorithm {
   AxisTiling x;
   Index sum_block = 0;       // KC: products that are summed from zero before they join the total
   Index chunk_channels = 0;  // channels whose transformed weights are packed together
+  bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
   bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
 
   IM2COL_INLINE bool tiled() const { return x.tile != kNoTile; }

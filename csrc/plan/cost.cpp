@@ -15,6 +15,11 @@ constexpr double kGuardPosition = 6;
 // Starting and storing a register tile costs as much as this many steps of its sum.
 constexpr double kSumOverheadSteps = 3;
 
+// With positions along the lanes, a deeper panel of the input falls out of L1. That slows the GEMM
+// by this factor, and again if its vectors straddle cache lines.
+constexpr Index kL1PanelRows = 128;
+constexpr double kSpilledPanel = 1.025;
+
 // Bytes per cycle. A weight is assumed to come from the last cache up to kCachedBytes.
 constexpr double kL2Rate = 48;
 constexpr double kL3Rate = 20;
@@ -55,14 +60,11 @@ double move_cycles(double input_vectors, double output_vectors, bool transposes_
          output_vectors * (transposes_output ? kTranspose : 0);
 }
 
-double inputs_per_output(const Geometry& g) {
-  return min(g.y.stride, g.y.kernel) * min(g.x.stride, g.x.kernel);
-}
 
 double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen,
                                 Layouts layouts) {
   const double positions = static_cast<double>(g.positions()) * g.groups;
-  double cycles = move_cycles(positions * inputs_per_output(g) * vectors(g.channels, cpu),
+  double cycles = move_cycles(needs_gather(g, a, Lanes::kFilters, layouts) * positions * g.inputs_per_output() * vectors(g.channels, cpu),
                               positions * vectors(g.filters, cpu), !layouts.input_channels_last,
                               !layouts.output_channels_last);
   const double rows = g.batch * tile_count(g.y, a.y) * tile_count(g.x, a.x);
@@ -70,7 +72,7 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
     const double y_pass = a.y.tile == kNoTile ? 1 : 1.5;
     cycles += rows * g.groups * a.points() * kTransformPoint * y_pass *
                   (a.slices() * vectors(g.channels, cpu) + vectors(g.filters, cpu)) +
-              positions * inputs_per_output(g) * (kGuardPosition + vectors(g.channels, cpu));
+              positions * g.inputs_per_output() * (kGuardPosition + vectors(g.channels, cpu));
   }
   const double blocks = std::ceil(rows / block_rows(g, a, cpu));
   const double gemm = gemm_cycles(g, a, cpu);
@@ -86,11 +88,14 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
   const double position_vectors =
       g.batch * g.groups * vectors((g.y.output - 1) * overhang + g.y.output * g.x.output, cpu);
   const bool strided_loads = g.x.stride > 2 && !layouts.input_channels_last;
+  const bool gathers = needs_gather(g, a, Lanes::kPositions, layouts);
   const double input_vectors =
-      position_vectors * g.channels * inputs_per_output(g) * (strided_loads ? cpu.lanes / 2 : 1);
+      gathers * position_vectors * g.channels * g.inputs_per_output() * (strided_loads ? cpu.lanes / 2 : 1);
+  const bool spills = g.channels > kL1PanelRows;
+  const bool straddles = !gathers && layouts.input_row_stride % cpu.lanes != 0;
   // With few filters, loading the input takes longer than multiplying it.
   const double gemm = position_vectors * g.depth() * std::max(g.filters * kFma, 1.) *
-                      (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) * knob("ABIAS", 100) / 100;
+                      (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) * knob("ABIAS", 100) / 100 * (spills ? kSpilledPanel : 1) * (spills && straddles ? 1.1 : 1);
   const bool copies_output = g.y.output > 1 && overhang > 0;
   return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g), cpu)) +
          move_cycles(input_vectors, position_vectors * g.filters, layouts.input_channels_last,
@@ -106,10 +111,11 @@ double packed_bytes(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
 
 double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen) {
   // Priced between channels-first tensors, so that the choice does not follow the layout.
-  const double cycles = cycles_with_filter_lanes(g, a, cpu, frozen, {});
+  constexpr Layouts kChannelsFirst{.input_row_stride = kLineFloats};
+  const double cycles = cycles_with_filter_lanes(g, a, cpu, frozen, kChannelsFirst);
   if (a.tiled()) return cycles;
   // The tie-break leaves a plain layer the better way to pack, should a layout need it packed.
-  return std::min(cycles, cycles_with_position_lanes(g, a, cpu, {}) + 1e-6 * cycles);
+  return std::min(cycles, cycles_with_position_lanes(g, a, cpu, kChannelsFirst) + 1e-6 * cycles);
 }
 
 Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts) {

@@ -40,6 +40,9 @@ struct Geometry {
   IM2COL_INLINE Index taps() const { return y.kernel * x.kernel; }
   IM2COL_INLINE Index depth() const { return channels * taps(); }
   IM2COL_INLINE Index positions() const { return batch * y.output * x.output; }
+  IM2COL_INLINE Index inputs_per_output() const {
+    return min(y.stride, y.kernel) * min(x.stride, x.kernel);
+  }
   bool operator==(const Geometry&) const = default;
 };
 

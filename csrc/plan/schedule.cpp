@@ -13,9 +13,11 @@ constexpr Index kMaxBlockBytes = 4 << 20;
 // Waking a thread costs about as much as this many vector FMAs.
 constexpr double kFmasPerThread = 12000;
 // With positions along the lanes, a panel's filters are rows of the GEMM.
-constexpr Index kPanelRows = 48;
-// An input this small stays in cache whatever its strides.
-constexpr Index kMaxStridedInPlaceBytes = 512 << 10;
+constexpr Index kPanelRows = 192;
+
+bool weights_stay_cached(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  return packed_bytes(g, a, cpu) / g.groups <= cpu.l2_bytes * 0.8;
+}
 
 // The input positions that `outputs` neighbouring outputs read, as one run.
 void stage_densely(AxisSchedule& s, const Axis& axis, Index outputs) {
@@ -56,13 +58,14 @@ class Scheduler {
                         static_cast<double>(g.groups) * g.filters * g.depth() / 2 +
                         static_cast<double>(g.positions()) * g.groups * g.filters / 4;
     s_.threads = fmas >= kFmasPerThread * threads ? threads : max(fmas / kFmasPerThread, 1);
+    s_.gathers = needs_gather(g, a, s_.lanes, layouts);
+    s_.pf = knob("PF",1);
     Index rows;
     if (s_.lanes == Lanes::kFilters) {
       s_.panel_filters = panel_width(g, cpu);
       s_.packs_ahead = a.packs_ahead;
-      const Index input_floats = g.groups * g.channels * g.y.input * g.x.input;
-      s_.gathers = a.tiled() || g.y.padded() || g.x.padded() ||
-                   !(layouts.input_channels_last || input_floats * kFloat <= knob("INPLACE", kMaxStridedInPlaceBytes));
+      const double activation_bytes = static_cast<double>(g.positions()) * g.groups * (g.channels + g.filters) * kFloat;
+      s_.looks_ahead = activation_bytes > 4 * cpu.l2_bytes && weights_stay_cached(g, a, cpu) && knob("LOOK", 1);
       rows = block_rows(g, a, cpu);
     } else {
       s_.panel_filters = even_piece(ceil_div(g.filters, 6), knob("PROWS", kPanelRows) / 6) * 6;
@@ -71,8 +74,7 @@ class Scheduler {
       if (s_.panel_filters == g.filters) {
         s_.slab_groups = clamp(cpu.lanes / g.channels, 1, g.groups);
       }
-      const Index position_bytes = s_.slab_groups * g.channels * min(g.y.stride, g.y.kernel) *
-                                   min(g.x.stride, g.x.kernel) * kFloat;
+      const Index position_bytes = s_.slab_groups * g.channels * g.inputs_per_output() * kFloat;
       rows = clamp(cpu.l2_bytes / knob("AL2", 8) / position_bytes, cpu.panel_floats * knob("AMIN", 2), knob("AMAX", 1024));
     }
     s_.slabs = ceil_div(g.groups, s_.slab_groups);
@@ -123,7 +125,7 @@ class Scheduler {
     stage_densely(dense, axis, s.block_tiles);
     stage_by_phase(s, axis, s.block_tiles);
     const bool dense_is_compact = 2 * dense.staged.size() <= 3 * s.staged.size();
-    if (s_.lanes == Lanes::kFilters && (dense_is_compact || !s_.gathers)) s = dense;
+    if (!s_.gathers || (s_.lanes == Lanes::kFilters && dense_is_compact)) s = dense;
   }
 
   Index channel_pitch() const {
@@ -132,11 +134,17 @@ class Scheduler {
     return a_.tiled() || g_.channels > cpu_.lanes ? round_up(g_.channels, cpu_.lanes) : g_.channels;
   }
 
+  // The guard takes a block's positions to be evenly spaced.
+  Index line_pitch() const {
+    const Index floats = s_.x.staged.size() * channel_pitch();
+    return a_.tiled() ? floats : odd_pitch(floats);
+  }
+
   Index staged_floats() const {
     if (!s_.gathers) return 0;
-    const Index positions = s_.block_images * s_.y.staged.size() * s_.x.staged.size();
-    return s_.lanes == Lanes::kFilters ? positions * channel_pitch()
-                                       : s_.slab_groups * g_.channels * odd_pitch(positions);
+    const Index lines = s_.block_images * s_.y.staged.size();
+    if (s_.lanes == Lanes::kFilters) return lines * line_pitch();
+    return s_.slab_groups * g_.channels * odd_pitch(lines * s_.x.staged.size());
   }
 
   Index reserve(Index count, Index item_bytes = kFloat) {
@@ -158,7 +166,7 @@ class Scheduler {
       staged.channel = 1;
       staged.x = channel_pitch();
       staged.x_band = x.run * staged.x;
-      staged.y = x.size() * staged.x;
+      staged.y = line_pitch();
       staged.y_band = y.run * staged.y;
       staged.image = y.size() * staged.y;
       s_.result_pitch = s_.panel_filters;
@@ -201,7 +209,8 @@ class Scheduler {
     s_.packed_panel = a_.points() * s_.packed_point;
     s_.transposed_channels = clamp(knob("TCH", 64) / g_.taps(), 1, a_.chunk_channels);
 
-    w.transformed = reserve(a_.points() * s_.transformed_point);
+    w.transformed = reserve(max(a_.points() * s_.transformed_point, s_.block_outputs * s_.panel_filters));
+    if (s_.panels == 1 && knob("ALIAS", 0)) w.result = w.transformed;
     w.products = reserve(max(a_.points() * s_.products_point, s_.block_outputs * s_.panel_filters));
     const Index output_row = tiles_in_block(s_.x) * a_.x.outputs * s_.panel_filters;
     w.half_transformed =
@@ -226,17 +235,27 @@ Index panel_width(const Geometry& g, const Cpu& cpu) {
   return even_piece(ceil_div(g.filters, cpu.lanes), cpu.panel_floats / cpu.lanes) * cpu.lanes;
 }
 
+bool needs_gather(const Geometry& g, const Algorithm& a, Lanes lanes, Layouts layouts) {
+  if (a.tiled() || g.y.padded() || g.x.padded()) return true;
+  if (lanes == Lanes::kFilters && layouts.input_channels_last) return false;
+  if (lanes == Lanes::kPositions && (g.y != Axis{} || g.x.stride > 1)) return true;
+  if (layouts.input_row_stride == 0 || a.taps_outermost || g.y.stride > 1) return true;
+  // Channels a whole number of pages apart compete for a few of the caches' sets.
+  constexpr Index kPageFloats = 1024, kMaxConflictingChannels = 256;
+  return layouts.input_row_stride % kPageFloats == 0 && g.channels > kMaxConflictingChannels;
+}
+
 Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const Index panel = panel_width(g, cpu);
   if (!a.tiled()) {
     const Index row_bytes =
-        (g.channels * min(g.y.stride, g.y.kernel) * min(g.x.stride, g.x.kernel) + panel) * kFloat;
-    return clamp(cpu.l2_bytes / knob("BL2", 3) / row_bytes, a.packs_ahead ? knob("BMIN", 96) : 256, knob("BMAX", 384));
+        (g.channels * g.inputs_per_output() + panel) * kFloat;
+    return clamp(cpu.l2_bytes / 2 / row_bytes, a.packs_ahead ? knob("BMIN", 96) : 256, 512);
   }
   // Weights that stay in L2 allow small blocks, whose buffers stay near L1. Larger ones need
   // enough tiles in a block to hide reading, or transforming, them again.
-  const bool cached = packed_bytes(g, a, cpu) / g.groups <= cpu.l2_bytes / 2;
-  const Index wanted = !a.packs_ahead ? knob("TFLY", 96) : cached ? knob("TSMALL", 24) : knob("TBIG", 48);
+  const bool cached = weights_stay_cached(g, a, cpu);
+  const Index wanted = !a.packs_ahead ? knob("TFLY", 96) : cached ? knob("TSMALL", 48) : knob("TBIG", 48);
   const Index row_bytes = a.points() * (a.slices() * round_up(g.channels, cpu.lanes) + 2 * panel) * kFloat;
   return clamp(kMaxBlockBytes / row_bytes, 1, wanted);
 }

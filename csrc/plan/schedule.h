@@ -74,6 +74,7 @@ struct Workspace {
 struct Layouts {
   bool input_channels_last = false;
   bool output_channels_last = false;
+  Index input_row_stride = 0;  // between channels, if neighbouring positions are contiguous
   bool operator==(const Layouts&) const = default;
 };
 
@@ -90,7 +91,9 @@ struct Schedule {
   Index panel_filters = 1;
   Index panels = 1;
 
+  bool pf = true;
   bool gathers = true;  // false: the input already is the matrix
+  bool looks_ahead = false;  // the GEMM prefetches activations, since the weights stay cached
   BlockStrides staged;
   Index staged_positions = 0;
   Index block_outputs = 0;
@@ -118,6 +121,9 @@ struct Schedule {
 
 // Filters in a panel when they lie along the lanes: whole vectors, shared out evenly.
 Index panel_width(const Geometry& geometry, const Cpu& cpu);
+
+// Whether the input must be copied before the GEMM can read it.
+bool needs_gather(const Geometry& geometry, const Algorithm& algorithm, Lanes lanes, Layouts layouts);
 
 // Tiles (or plain outputs) that one block should hold, with filters along the lanes.
 Index block_rows(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu);

@@ -53,6 +53,12 @@ IM2COL_INLINE V shuffle(V a, V b) {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
+IM2COL_INLINE Bits lane_numbers() {
+  Bits numbers;
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
 // The even (kHalf = 0) or odd runs of kRun lanes.
 template <int kRun, int kHalf>
 constexpr int alternate(int lane) {
@@ -100,9 +106,10 @@ IM2COL_INLINE Bits row_maxima(Bits* rows) {
 }
 
 IM2COL_INLINE std::int32_t largest_lane(Bits v) {
-  std::int32_t largest = v[0];
-  for (int lane = 1; lane < kLanes; ++lane) largest = v[lane] > largest ? v[lane] : largest;
-  return largest;
+  for (int lanes = kLanes; lanes > 1; lanes /= 2) {
+    v = larger(shuffle<alternate<1, 0>>(v, v), shuffle<alternate<1, 1>>(v, v));
+  }
+  return v[0];
 }
 
 }  // namespace
