@@ -69,7 +69,9 @@ def print_summary(results):
         key = result["threads"], result["batch"], result["family"]
         groups.setdefault(key, []).append(speed_ups(result["seconds"]))
     for (threads, batch, family), rows in sorted(groups.items()):
-        live, frozen = (f"{geometric_mean(r):.2f}x ({min(r):.2f}x)" for r in zip(*rows, strict=True))
+        live, frozen = (
+            f"{geometric_mean(r):.2f}x ({min(r):.2f}x)" for r in zip(*rows, strict=True)
+        )
         print(f"{threads:7} {batch:5} {family:10} {len(rows):6}  {live:>17}  {frozen:>17}")
 
 

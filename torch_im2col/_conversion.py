@@ -60,24 +60,25 @@ def convolutions(model: nn.Module) -> list[Any]:
     return [module for module in model.modules() if isinstance(module, (nn.Conv1d, nn.Conv2d))]
 
 
-def convert(model: Model, *, algorithm: str = "auto") -> Model:
+def convert(model: Model, *, algorithm: str | None = None) -> Model:
     """Makes the model's `Conv1d` and `Conv2d` modules run on our kernels, in place.
 
-    Weights stay live: the model trains, and every edit of a weight is seen.
+    Weights stay live: the model trains, and every edit of a weight is seen. `algorithm` is as for
+    `conv1d`; without it, modules that are already ours keep theirs, and the rest get `"auto"`.
 
     >>> model = convert(nn.Sequential(nn.Conv1d(80, 384, 3), nn.GELU()))
     >>> isinstance(model[0], Conv1d)
     True
     """
-    code = encode_algorithm(algorithm)
+    code = None if algorithm is None else encode_algorithm(algorithm)
     for module in convolutions(model):
-        if isinstance(module, Routed):
+        if not isinstance(module, Routed):
+            set_class(module, _routed_class(parametrize.type_before_parametrizations(module)))
+            rank = module._im2col_rank
+            module._im2col_options = encode_options(rank, None, default_layout(rank), "auto")
+            module._im2col_converted = True
+        if code is not None:
             module._im2col_options = (*module._im2col_options[:-1], code)
-            continue
-        set_class(module, _routed_class(parametrize.type_before_parametrizations(module)))
-        rank = module._im2col_rank
-        module._im2col_options = encode_options(rank, None, default_layout(rank), algorithm)
-        module._im2col_converted = True
     return model
 
 
@@ -91,8 +92,9 @@ def revert(model: Model) -> Model:
         state = vars(module)
         state.pop("_im2col_snapshot", None)
         for name in state.pop("_im2col_trainable", ()):
-            if getattr(module, name) is not None:
-                getattr(module, name).requires_grad_(True)
+            parameter = getattr(module, name)
+            if parameter is not None:
+                parameter.requires_grad = True
         if state.pop("_im2col_converted", False):
             del module._im2col_options
             plain = nn.Conv1d if isinstance(module, nn.Conv1d) else nn.Conv2d

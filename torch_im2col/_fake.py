@@ -28,6 +28,12 @@ def conv(input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings) -> Ten
     # With symbolic sizes, the real op reports bad arguments when it runs.
     if all(isinstance(size, int) for size in [*sizes, *(bias_shape or ())]):
         _C.plan(input.shape, weight.shape, bias_shape, *s[:6], s.algorithm, False)
+    for name, x in (("weight", weight), ("bias", bias)):
+        if x is not None and (x.device, x.dtype) != (input.device, input.dtype):
+            raise RuntimeError(
+                f"{name} must be {input.dtype} on {input.device}, like the input, "
+                f"got {x.dtype} on {x.device}"
+            )
     rank = len(s.stride)
     torch._check(
         weight.dim() == rank + 2 and input.dim() in (rank + 1, rank + 2),

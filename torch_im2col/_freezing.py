@@ -9,7 +9,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from ._conversion import Model, convert, convolutions, set_class
-from ._snapshot import Snapshot
+from ._snapshot import Snapshot, give_version_counters
 
 
 def _fold_parametrizations(module: Any) -> None:
@@ -25,6 +25,10 @@ def _fold_parametrizations(module: Any) -> None:
             module.register_parameter(name, nn.Parameter(value, trainable))
         del module.parametrizations
         module.__class__ = type(module).__base__
+        # weight_norm leaves a hook that renames its old keys, and that cannot be pickled.
+        for key, hook in list(module._load_state_dict_pre_hooks.items()):
+            if getattr(hook, "__name__", "") == "_weight_norm_compat_hook":
+                del module._load_state_dict_pre_hooks[key]
     for hook in list(module._forward_pre_hooks.values()):
         if isinstance(hook, WeightNorm):
             nn.utils.remove_weight_norm(module, hook.name)
@@ -34,7 +38,7 @@ def _fold_parametrizations(module: Any) -> None:
             prune.remove(module, hook._tensor_name)
 
 
-def freeze(model: Model, *, algorithm: str = "auto") -> Model:
+def freeze(model: Model, *, algorithm: str | None = None) -> Model:
     """Converts the model, folds weight parametrisations and keeps packed weights, in place.
 
     The convolutions' parameters stop requiring gradients. A layer packs its weight on first use,
@@ -50,27 +54,20 @@ def freeze(model: Model, *, algorithm: str = "auto") -> Model:
         if any(nn.parameter.is_lazy(p) for p in module.parameters()):
             raise ValueError(f"model has a lazy {module} with no weight yet: run it once first")
     convert(model, algorithm=algorithm)
-    # Tensors made under inference_mode have no version counter to show later edits.
     with torch.inference_mode(False), torch.no_grad():
         for module in modules:
             _fold_parametrizations(module)
-        # Noted for all before any is changed, since modules may share a parameter.
-        for module in modules:
-            names = {n for n in ("weight", "bias") if _is_trainable(module, n)}
-            module._im2col_trainable = sorted(names.union(vars(module).get("_im2col_trainable", ())))
-        versioned: dict[torch.Tensor, nn.Parameter] = {}
-        for module in modules:
-            for name in ("weight", "bias"):
-                parameter = module._parameters.get(name)
-                if parameter is not None and parameter.is_inference():
-                    copy = versioned.setdefault(parameter, nn.Parameter(parameter.clone(), False))
-                    setattr(module, name, copy)
-                elif parameter is not None:
-                    parameter.requires_grad_(False)
-            module._im2col_snapshot = Snapshot()
+    give_version_counters(modules)
+    # All are listed before any is changed, since modules may share a parameter.
+    trainable = [
+        (module, name, parameter)
+        for module in modules
+        for name, parameter in module.named_parameters(recurse=False)
+        if name in ("weight", "bias") and parameter.requires_grad
+    ]
+    for module, name, parameter in trainable:
+        vars(module).setdefault("_im2col_trainable", []).append(name)
+        parameter.requires_grad_(False)
+    for module in modules:
+        module._im2col_snapshot = Snapshot()
     return model
-
-
-def _is_trainable(module: nn.Module, name: str) -> bool:
-    parameter = module._parameters.get(name)
-    return parameter is not None and parameter.requires_grad

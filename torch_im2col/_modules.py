@@ -1,17 +1,27 @@
 """Drop-ins for `torch.nn.Conv1d` and `Conv2d`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.nn.modules.conv import _ConvNd
 
 from . import _ops
 from ._activations import Activation
-from ._arguments import PADDING_MODES, Options, Settings, choice, default_layout, encode_options, make_settings
-from ._snapshot import Snapshot
+from ._arguments import (
+    PADDING_MODES,
+    Options,
+    Settings,
+    Sizes,
+    choice,
+    default_layout,
+    encode_options,
+    make_settings,
+)
+from ._snapshot import Snapshot, give_version_counters
 
 
 def _settings(
@@ -19,7 +29,7 @@ def _settings(
 ) -> Settings:
     stride, padding, dilation, groups = sizes
     if mode == "zeros":
-        return make_settings(rank, weight_shape, *sizes, 0, options)
+        return make_settings(rank, weight_shape, stride, padding, dilation, groups, 0, options)
     code = choice("padding_mode", mode, PADDING_MODES)
     s = make_settings(rank, weight_shape, stride, 0, dilation, groups, code, options)
     return Settings(s.stride, [*padding[2:], *padding[:2]], *s[2:])
@@ -69,8 +79,16 @@ class Routed(_ConvNd):
         self._im2col_drop_packed_weights()
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        if self._im2col_snapshot is None:
+            return super()._apply(*args, **kwargs)
         self._im2col_drop_packed_weights()
-        return super()._apply(*args, **kwargs)
+        with torch.inference_mode(False):
+            return super()._apply(*args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._im2col_snapshot is not None:
+            give_version_counters([self])
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
@@ -90,17 +108,29 @@ class _WithOptions(Routed):
 
     def __init__(
         self,
-        *args: Any,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        *,
         activation: Activation = None,
         layout: str | None = None,
         algorithm: str = "auto",
-        **kwargs: Any,
     ) -> None:
         rank = self._im2col_rank
         options = encode_options(
             rank, activation, default_layout(rank) if layout is None else layout, algorithm
         )
-        super().__init__(*args, **kwargs)
+        initialise: Callable[..., None] = super().__init__
+        geometry = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
+        initialise(*geometry, bias, padding_mode, device=device, dtype=dtype)
         self._im2col_options = options
         shown = {"activation": activation, "layout": layout}
         self._im2col_repr = "".join(f", {k}={v!r}" for k, v in shown.items() if v is not None)

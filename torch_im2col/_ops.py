@@ -65,7 +65,7 @@ def _differentiable_conv(
         return _conv_no_grad(input, weight, bias, *s, snapshot)
     input, s = _aten.with_even_zero_padding(input, s)
     linear = s._replace(activation=_activations.NONE) if s.activation else s
-    output = _Conv.apply(input, weight, bias, linear, snapshot)
+    output: Tensor = _Conv.apply(input, weight, bias, linear, snapshot)
     return _activations.apply_in_aten(output, s.activation, s.alpha, s.beta)
 
 
@@ -79,21 +79,34 @@ def _is_readable(x: Tensor) -> bool:
     )
 
 
+def _check_types(input: Any, weight: Any, bias: Any) -> None:
+    for name, x in (("input", input), ("weight", weight), ("bias", bias)):
+        if name == "bias" and x is None:
+            return
+        if not isinstance(x, Tensor) and not torch.overrides.is_tensor_like(x):
+            raise TypeError(f"{name} must be a Tensor, got {type(x).__name__}")
+        if (
+            {type(x), type(input)} <= set(_READABLE_TYPES)
+            and input.dtype != x.dtype
+            and input.is_cpu
+        ):
+            raise RuntimeError(f"{name} must have the input's dtype {input.dtype}, got {x.dtype}")
+
+
 def conv(
     input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings, snapshot: Tensor | None = None
 ) -> Tensor:
     """Runs on our kernels if they take these tensors, and on aten if not."""
-    if (
-        not (_is_readable(input) and _is_readable(weight) and (bias is None or _is_readable(bias)))
-        or torch.is_autocast_enabled("cpu")
-        or torch._C._are_functorch_transforms_active()
-    ):
+    if torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active():
+        return _aten.conv(input, weight, bias, s)
+    if not (_is_readable(input) and _is_readable(weight) and (bias is None or _is_readable(bias))):
+        _check_types(input, weight, bias)
         return _aten.conv(input, weight, bias, s)
     # A saved graph must not refer to this process's packed weights.
     if torch.compiler.is_compiling():
         return _conv(input, weight, bias, *s, None if torch.compiler.is_exporting() else snapshot)
-    if torch._C._is_tracing():
-        return _conv(input, weight, bias, *s)
+    if torch._C._is_tracing():  # TorchScript has no symbolic ints, so it cannot hold our op
+        return _aten.conv(input, weight, bias, s)
     return _differentiable_conv(input, weight, bias, s, snapshot)
 
 

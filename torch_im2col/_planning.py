@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ._activations import Activation
-from ._arguments import PADDING_MODES, Sizes, choice, default_layout, encode_options, integer, make_settings
+from ._arguments import (
+    PADDING_MODES,
+    Sizes,
+    choice,
+    default_layout,
+    encode_options,
+    integer,
+    make_settings,
+)
 from ._extension import _C
 
 

@@ -2,7 +2,6 @@
 
 #include <utility>
 #include <vector>
-#include "plan/cost.h"
 
 namespace im2col {
 namespace {
@@ -55,7 +54,6 @@ struct Question {
   Index request = 0;
   bool frozen = false;
   Index threads = 0;
-  Index tuning = 0;
   bool operator==(const Question&) const = default;
 };
 
@@ -71,7 +69,8 @@ const Answer& plan(const Question& q) {
   thread_local std::vector<Answer> answers(1 << kSlotBits);
   const Geometry& g = q.geometry;
   std::uint64_t hash = 0;
-  for (Index part : {g.channels, g.filters, g.groups, g.x.input, g.x.kernel, g.x.stride, g.x.dilation}) {
+  for (Index part :
+       {g.channels, g.filters, g.groups, g.x.input, g.x.kernel, g.x.stride, g.x.dilation}) {
     hash = (hash + part) * 0x9e3779b97f4a7c15;
   }
   Answer& answer = answers[hash >> (64 - kSlotBits)];
@@ -101,7 +100,7 @@ Job make_job(const Problem& problem, Index algorithm_request, bool frozen, Index
   const Layouts layouts{.input_channels_last = channels_innermost(job.input, g.x),
                         .output_channels_last = channels_innermost(job.output, g.x),
                         .input_row_stride = job.input.x == 1 ? job.input.channel : 0};
-  const Answer& answer = plan({g, layouts, algorithm_request, frozen, threads, knob("V", 0)});
+  const Answer& answer = plan({g, layouts, algorithm_request, frozen, threads});
   job.algorithm = answer.algorithm;
   job.schedule = answer.schedule;
   return job;

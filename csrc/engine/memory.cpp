@@ -15,7 +15,8 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes
 #ifdef MADV_HUGEPAGE
   const auto address = reinterpret_cast<std::intptr_t>(data);
   const Index begin = round_up(address, kHugePage), end = (address + bytes) / kHugePage * kHugePage;
-  if (begin < end) madvise(static_cast<char*>(data) + (begin - address), end - begin, MADV_HUGEPAGE);
+  if (begin < end)
+    madvise(static_cast<char*>(data) + (begin - address), end - begin, MADV_HUGEPAGE);
 #endif
 }
 

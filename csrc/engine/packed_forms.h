@@ -18,9 +18,10 @@ class PackedForms {
   float* get(const Job& job, Pack pack) {
     const Geometry& g = job.geometry;
     const Algorithm& a = job.algorithm;
-    const Key key = a.tiled() ? Key{g.groups,   g.filters, g.channels, a.y.tile,  g.y.kernel,
-                                    g.y.stride, a.x.tile,  g.x.kernel, g.x.stride}
-                              : Key{g.groups, g.filters, g.channels, kNoTile, g.taps(), a.taps_outermost};
+    const Key key = a.tiled()
+                        ? Key{g.groups,   g.filters, g.channels, a.y.tile,  g.y.kernel,
+                              g.y.stride, a.x.tile,  g.x.kernel, g.x.stride}
+                        : Key{g.groups, g.filters, g.channels, kNoTile, g.taps(), a.taps_outermost};
     const std::lock_guard lock(mutex_);
     auto form = forms_.find(key);
     if (form == forms_.end()) {

@@ -43,12 +43,13 @@ std::vector<Index> contiguous_strides(Sizes sizes) {
 std::vector<Index> output_strides(const Arguments& a, Sizes input_strides, Sizes weight_strides,
                                   Sizes output_sizes) {
   const Index rank = a.spatial_rank();
-  if (a.channels_last || std::ranges::count(a.input, 0) > 0) return contiguous_strides(output_sizes);
+  if (a.channels_last || std::ranges::count(a.input, 0) > 0)
+    return contiguous_strides(output_sizes);
   // aten makes a 1-D input contiguous first, so its strides count only if it already is.
   const Image input = as_image(a.input, input_strides, a.batched(), rank);
-  const bool input_counts = rank == 2 || (input[1].size == 1 &&
-                                          (input[3].size == 1 || input[3].stride == 1) &&
-                                          (input[0].size == 1 || input[0].stride == input[3].size));
+  const bool input_counts =
+      rank == 2 || (input[1].size == 1 && (input[3].size == 1 || input[3].stride == 1) &&
+                    (input[0].size == 1 || input[0].stride == input[3].size));
   if (!(input_counts && looks_channels_last(input)) &&
       !looks_channels_last(as_image(a.weight, weight_strides, true, rank))) {
     return contiguous_strides(output_sizes);

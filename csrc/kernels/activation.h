@@ -34,7 +34,8 @@ struct Exponential {
     const Vec power = rounded - kRounder;
     const Vec r = fma(power, splat(-kLn2Low), fma(power, splat(-kLn2High), x));
     scale = as_floats((as_bits(rounded) & 0xff) << 23);
-    fraction = fma(r * r, polynomial(r, {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, .5f}), r);
+    fraction =
+        fma(r * r, polynomial(r, {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, .5f}), r);
   }
   IM2COL_INLINE Vec value() const { return fma(scale, fraction, scale); }
   IM2COL_INLINE Vec minus_one() const { return fma(scale, fraction, scale - 1); }
@@ -82,7 +83,8 @@ void activate(const Activation& activation, float* data, Index pitch, Index rows
     case Activation::kLeakyRelu:
       return apply([=](Vec x) { return x > 0 ? x : x * alpha; });
     case Activation::kElu:
-      return apply([=](Vec x) { return x > 0 ? x : alpha * Exponential(-absolute(x)).minus_one(); });
+      return apply(
+          [=](Vec x) { return x > 0 ? x : alpha * Exponential(-absolute(x)).minus_one(); });
     case Activation::kGelu:
       return apply([](Vec x) { return gelu(x); });
     case Activation::kGeluTanh:

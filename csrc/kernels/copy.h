@@ -7,7 +7,6 @@
 namespace im2col {
 namespace {
 
-bool g_pf;
 template <class T>
 struct Matrix {
   T* data;
@@ -34,7 +33,8 @@ void copy_rows(Matrix<const float> from, Matrix<float> to, Index rows, Index col
   const Index whole = columns / kLanes * kLanes;
   for (Index row = 0; row < rows; ++row, from.data += from.row, to.data += to.row) {
     for (Index i = 0; i < whole; i += kLanes) {
-      store(to.data + i, kStep == 1 ? load(from.data + i) : load_spaced<kStep>(from.data + i * kStep, kLanes));
+      store(to.data + i,
+            kStep == 1 ? load(from.data + i) : load_spaced<kStep>(from.data + i * kStep, kLanes));
     }
     if (whole < columns) {
       const Index rest = columns - whole;
@@ -77,7 +77,8 @@ void copy_transposing(Matrix<const float> from, Matrix<float> to, Index rows, In
   // so a vector that straddled two lines would fetch each of them twice.
   const auto address = reinterpret_cast<std::uintptr_t>(along_rows ? from.data : to.data);
   const bool aligns = kStep == 1 && stream_stride % kLanes == 0 && inner_end > 4 * kLanes;
-  const bool prefetches = inner_end > kPrefetchFloats && (stream_stride % 1024 != 0 || g_pf);
+  // Such streams would evict their prefetched lines too.
+  const bool prefetches = inner_end > kPrefetchFloats && stream_stride % kPageFloats != 0;
   const Index lead = kLanes - (aligns ? address / sizeof(float) % kLanes : 0);
   for (Index outer = 0; outer < outer_end; outer += kLanes) {
     const Index across = min(outer_end - outer, kLanes);
@@ -102,7 +103,8 @@ void copy_transposing(Matrix<const float> from, Matrix<float> to, Index rows, In
 
 void copy_matrix(Matrix<const float> from, Matrix<float> to, Index rows, Index columns) {
   if (to.row == 1 && (to.column != 1 || columns == 1)) {
-    return copy_matrix(from.transposed(), {to.data, columns == 1 ? 0 : to.column, 1}, columns, rows);
+    return copy_matrix(from.transposed(), {to.data, columns == 1 ? 0 : to.column, 1}, columns,
+                       rows);
   }
   if (to.column == 1) {
     if (from.column == 1) return copy_rows<1>(from, to, rows, columns);

@@ -21,10 +21,11 @@ void multiply_plain(const Job& job, char* scratch, const Panel& panel, const flo
   p.depth = job.geometry.depth();
   p.a_depth = buffer<Index>(scratch, s.workspace.depth_offsets);
   p.b_pitch = s.panel_filters;
+  p.form = s.lanes == Lanes::kGroups ? Form::kLanewiseA : Form::kPitchedB;
   p.addend = buffer(scratch, s.workspace.bias);
   multiply(p, block, buffer(scratch, s.workspace.partial), s.panel_filters,
            [&](Product& part, Index first) {
-             if (packed != nullptr) return select_packed(part, packed, first, block);
+             if (packed != nullptr) return select_packed(part, packed, first);
              WeightPacker(job, scratch).transpose(panel, first, part.depth, chunk);
              part.b = part.prefetch = chunk;
            });
@@ -58,11 +59,11 @@ class FilterLanesDriver {
         .a_rows = buffer<Index>(scratch_, s_.workspace.row_offsets),
         .c = in_place ? first_output(job_, block, panel) : buffer(scratch_, s_.workspace.result),
         .c_pitch = in_place ? job_.output.x : s_.result_pitch,
- .lookahead = lookahead.empty() ? nullptr : &lookahead};
+        .lookahead = lookahead.empty() ? nullptr : &lookahead};
     load_bias(job_, panel.first, panel.filters, buffer(scratch_, s_.workspace.bias));
     multiply_plain(job_, scratch_, panel, panel.packed, p);
     activate(job_.activation, p.c, p.c_pitch, p.rows, panel.filters);
-    if (!in_place) scatter(job_, block, panel, p.c, block.output_rows(p.c_pitch));
+    if (!in_place) scatter(job_, block, panel, panel.filters, p.c, block.output_rows(p.c_pitch));
   }
 
  private:

@@ -31,7 +31,9 @@ void gather_run(const Geometry& g, Matrix<const float> line, Matrix<float> to, I
                 Index first, Index count, Index step) {
   const Index begin = min(ceil_div(max(-first, 0), step), count);
   const Index end = clamp(ceil_div(max(g.x.input - first, 0), step), begin, count);
-  const auto target = [&](Index i) { return Matrix<float>{to.data + i * to.row, to.row, to.column}; };
+  const auto target = [&](Index i) {
+    return Matrix<float>{to.data + i * to.row, to.row, to.column};
+  };
   const auto copy = [&](Index i, Index position, Index items) {
     const Index row = items > 1 ? line.row * step : line.row;
     copy_matrix({line.data + position * line.row, row, line.column}, target(i), items, channels);

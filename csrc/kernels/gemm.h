@@ -12,7 +12,14 @@ namespace {
 
 constexpr Index kPanelFloats = kPanelVectors * kLanes;
 
+enum class Form {
+  kPitchedB,   // row k of b is at b + k * b_pitch
+  kIndexedB,   // row k of b is at b + b_depth[k]
+  kLanewiseA,  // as kPitchedB, but a is not broadcast: column j reads the j-th float from a[i][k]
+};
+
 struct Product {
+  Form form = Form::kPitchedB;
   Index rows = 0;
   Index columns = 0;  // at most widest_product(rows)
   Index depth = 0;
@@ -22,7 +29,6 @@ struct Product {
   const Index* a_rows = nullptr;
   const Index* a_depth = nullptr;
 
-  // Row k of b is at b + b_depth[k], or, with no table, at b + k * b_pitch.
   const float* b = nullptr;
   const Index* b_depth = nullptr;
   Index b_pitch = 0;
@@ -50,8 +56,9 @@ constexpr Index widest_product(Index rows) {
 }
 
 // The microkernel, on `tiles` register tiles of kRows x kVectors from `first_row` down.
-template <int kRows, int kVectors, bool kIndexedB>
+template <int kRows, int kVectors, Form kForm>
 void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefetch_step) {
+  constexpr bool kIndexedB = kForm == Form::kIndexedB;
   const Index depth = p.depth, b_pitch = p.b_pitch, addend_pitch = p.addend_pitch,
               c_pitch = p.c_pitch, last_lanes = p.columns - (kVectors - 1) * kLanes;
   const float* prefetch = p.prefetch + first_row / kRows * depth * prefetch_step;
@@ -69,37 +76,47 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
       prefetch = run.data;
       prefetch_step = unsigned(run.floats + depth - 1) / unsigned(depth);
     }
-    const Index ahead = p.prefetch_floats + row / kRows % ceil_div(kVectors * kLanes, kLineFloats) * kLineFloats;
+    const Index second = prefetch_step / 2;
+    const Index ahead =
+        p.prefetch_floats + row / kRows % ceil_div(kVectors * kLanes, kLineFloats) * kLineFloats;
     const auto accumulate = [&](auto masks_tail) IM2COL_LAMBDA {
-    do {
-      const float* b = kIndexedB ? b_row + *b_depth++ : b_row;
-      const Index offset = *a_depth++;
-      const auto b_vector = [&](int j) IM2COL_LAMBDA {
-        return masks_tail && j == kVectors - 1 ? load_first(b + j * kLanes, last_lanes) : load(b + j * kLanes);
-      };
-      if constexpr (kIndexedB) {
-        __builtin_prefetch(b + ahead, 0, 2);
-      } else {
-        __builtin_prefetch(prefetch, 0, 2);
-        prefetch += prefetch_step;
-        b_row += b_pitch;
-      }
-      if constexpr (kRows < kVectors) {
-        Vec column[kRows];
-        unroll<kRows>([&](auto i) IM2COL_LAMBDA { column[i] = splat(a[i][offset]); });
-        unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
-          const Vec v = b_vector(j);
-          unroll<kRows>([&](auto i) IM2COL_LAMBDA { sums[i][j] = fma(column[i], v, sums[i][j]); });
-        });
-      } else {
-        Vec v[kVectors];
-        unroll<kVectors>([&](auto j) IM2COL_LAMBDA { v[j] = b_vector(j); });
-        unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-          const Vec element = splat(a[i][offset]);
-          unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] = fma(element, v[j], sums[i][j]); });
-        });
-      }
-    } while (a_depth != end);
+      do {
+        const float* b = kIndexedB ? b_row + *b_depth++ : b_row;
+        const Index offset = *a_depth++;
+        const auto b_vector = [&](int j) IM2COL_LAMBDA {
+          return masks_tail && j == kVectors - 1 ? load_first(b + j * kLanes, last_lanes)
+                                                 : load(b + j * kLanes);
+        };
+        if constexpr (kIndexedB) {
+          __builtin_prefetch(b + ahead, 0, 2);
+        } else if constexpr (kForm == Form::kPitchedB) {
+          __builtin_prefetch(prefetch, 0, 2);
+          if constexpr (kVectors * kLanes > 2 * kLineFloats)
+            __builtin_prefetch(prefetch + second, 0, 2);
+          prefetch += prefetch_step;
+        }
+        if constexpr (!kIndexedB) b_row += b_pitch;
+        if constexpr (kIndexedB && kRows < kVectors) {
+          Vec column[kRows];
+          unroll<kRows>([&](auto i) IM2COL_LAMBDA { column[i] = splat(a[i][offset]); });
+          unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+            const Vec v = b_vector(j);
+            unroll<kRows>([&](auto i)
+                              IM2COL_LAMBDA { sums[i][j] = fma(column[i], v, sums[i][j]); });
+          });
+        } else {
+          Vec v[kVectors];
+          unroll<kVectors>([&](auto j) IM2COL_LAMBDA { v[j] = b_vector(j); });
+          unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+            const float* from = a[i] + offset;
+            unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+              const Vec element =
+                  kForm == Form::kLanewiseA ? load(from + j * kLanes) : splat(*from);
+              sums[i][j] = fma(element, v[j], sums[i][j]);
+            });
+          });
+        }
+      } while (a_depth != end);
     };
     // An indexed b may be the user's tensor, which must not be read past its end.
     if (kIndexedB && last_lanes < kLanes) {
@@ -132,7 +149,7 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
   }
 }
 
-template <bool kIndexedB>
+template <Form kForm>
 struct Microkernels {
   void (*by_shape[2 * kPanelVectors][max_rows(1)])(const Product&, Index, Index, Index) = {};
 
@@ -140,11 +157,11 @@ struct Microkernels {
 
   template <int kRows, int kVectors>
   consteval void fill() {
-    by_shape[kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, kIndexedB>;
+    by_shape[kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, kForm>;
     constexpr bool kWide = kVectors > kPanelVectors;
     if constexpr (kRows < max_rows(kWide ? 2 * kPanelVectors : kVectors)) {
       fill<kRows + 1, kVectors>();
-    } else if constexpr (kVectors < (kIndexedB ? 2 : 1) * kPanelVectors) {
+    } else if constexpr (kVectors < (kForm == Form::kIndexedB ? 2 : 1) * kPanelVectors) {
       fill<1, kVectors + 1>();
     }
   }
@@ -152,13 +169,17 @@ struct Microkernels {
 
 // One block of the sum. Rows are shared out evenly, since a short register tile runs slowly.
 void multiply_block(const Product& p) {
-  static constexpr Microkernels<true> kIndexed;
-  static constexpr Microkernels<false> kPitched;
+  static constexpr Microkernels<Form::kPitchedB> kPitched;
+  static constexpr Microkernels<Form::kIndexedB> kIndexed;
+  static constexpr Microkernels<Form::kLanewiseA> kLanewise;
   const unsigned vectors = ceil_div(p.columns, kLanes), rows = p.rows;
-  const auto& by_rows = p.b_depth ? kIndexed.by_shape[vectors - 1] : kPitched.by_shape[vectors - 1];
+  const auto& by_rows = (p.form == Form::kPitchedB   ? kPitched.by_shape
+                         : p.form == Form::kIndexedB ? kIndexed.by_shape
+                                                     : kLanewise.by_shape)[vectors - 1];
   const unsigned tallest = max_rows(vectors), tiles = (rows + tallest - 1) / tallest;
   const unsigned height = rows / tiles, taller = rows % tiles;
-  const Index step = min(unsigned(p.prefetch_floats) / unsigned(tiles * p.depth), kLineFloats);
+  const unsigned steps = tiles * p.depth;
+  const Index step = min((unsigned(p.prefetch_floats) + steps - 1) / steps, 2 * kLineFloats);
   if (taller > 0) by_rows[height](p, 0, taller, step);
   by_rows[height - 1](p, taller * (height + 1), tiles - taller, step);
 }
@@ -196,10 +217,10 @@ IM2COL_INLINE void multiply(const Product& whole, Index block, float* partial, I
 }
 
 // Points p at packed rows, and at the rows after them to prefetch.
-IM2COL_INLINE void select_packed(Product& p, const float* packed, Index first, Index block) {
+IM2COL_INLINE void select_packed(Product& p, const float* packed, Index first) {
   p.b = packed + first * p.b_pitch;
   p.prefetch = p.b + p.depth * p.b_pitch;
-  p.prefetch_floats = min(p.depth, block) * p.b_pitch;
+  p.prefetch_floats = p.depth * p.b_pitch;
 }
 
 }  // namespace

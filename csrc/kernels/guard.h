@@ -50,8 +50,9 @@ class Guard {
               for (const Index end = x + tile_outputs; x < end; ++x) {
                 const float window = window_row[x * x_shift + residue];
                 const bool quiet = !(window * kMaxLoudness >= threshold);  // or NaN
-                verdicts[x * residues + residue] =
-                    !quiet ? Verdict::kKeep : window == 0 ? Verdict::kSilent : Verdict::kRedo;
+                verdicts[x * residues + residue] = !quiet        ? Verdict::kKeep
+                                                   : window == 0 ? Verdict::kSilent
+                                                                 : Verdict::kRedo;
                 any |= quiet;
               }
             }

@@ -32,8 +32,8 @@ class Lookahead {
       const Index share = ceil_div(g.channels, s.panels);
       const Index first = panel.first % g.filters / s.panel_filters * share;
       const Index floats = s.x.blocks() > 1 ? columns * g.x.stride : rows * g.y.stride * in.y;
-      const float* here = first_input(job, block) + block.y.first * g.y.stride * in.y +
-                          block.x.first * g.x.stride;
+      const float* here =
+          first_input(job, block) + block.y.first * g.y.stride * in.y + block.x.first * g.x.stride;
       input_ = {{here + first * in.channel + floats, floats}, in.channel, share};
     }
   }

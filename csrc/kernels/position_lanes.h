@@ -47,29 +47,35 @@ class PositionLanesDriver {
         // The last two products share their columns, so that neither is narrow.
         const Index left = columns - first;
         width = left <= widest ? left : min(round_up(ceil_div(left, 2), kLanes), widest);
-        multiply({.rows = panel.filters,
-                  .columns = width,
-                  .depth = job_.geometry.depth(),
-                  .a = job_.weight.data + (panel.first + row) * job_.weight.image,
-                  .a_rows = filter_offsets_,
-                  .a_depth = weight_offsets_,
-                  .b = input + first,
-                  .addend = bias + row,
-                  .addend_pitch = Product::kOnePerRow,
-                  .c = result + row * pitch + first,
-                  .c_pitch = pitch, },
-                 job_.algorithm.sum_block, buffer(scratch_, s_.workspace.partial), widest,
-                 [&](Product& part, Index term) {
-                   part.b_depth = input_offsets_ + term;
-                   // The next block of the sum, or else the start of the next columns.
-                   const bool last = term + part.depth == job_.geometry.depth();
-                   part.prefetch_floats = last ? width - *part.b_depth : part.b_depth[part.depth] - *part.b_depth;
-                 });
+        multiply(
+            {
+                .form = Form::kIndexedB,
+                .rows = panel.filters,
+                .columns = width,
+                .depth = job_.geometry.depth(),
+                .a = job_.weight.data + (panel.first + row) * job_.weight.image,
+                .a_rows = filter_offsets_,
+                .a_depth = weight_offsets_,
+                .b = input + first,
+                .addend = bias + row,
+                .addend_pitch = Product::kOnePerRow,
+                .c = result + row * pitch + first,
+                .c_pitch = pitch,
+            },
+            job_.algorithm.sum_block, buffer(scratch_, s_.workspace.partial), widest,
+            [&](Product& part, Index term) {
+              part.b_depth = input_offsets_ + term;
+              // The next block of the sum, or else the start of the next columns.
+              const bool last = term + part.depth == job_.geometry.depth();
+              part.prefetch_floats =
+                  last ? width - *part.b_depth : part.b_depth[part.depth] - *part.b_depth;
+            });
       }
     }
     activate(job_.activation, result, pitch, block.groups * panel.filters, columns);
     if (!in_place) {
-      scatter(job_, block, panel, result, {.channel = pitch, .y_band = line, .x_band = 1, .x = 1});
+      scatter(job_, block, panel, block.groups * panel.filters, result,
+              {.channel = pitch, .y_band = line, .x_band = 1, .x = 1});
     }
   }
 

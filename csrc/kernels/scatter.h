@@ -20,11 +20,10 @@ bool outputs_are_one_run(const Job& job, const Block& block) {
          (block.images == 1 || out.image == block.y.tiles * line);
 }
 
-void scatter(const Job& job, const Block& block, const Panel& panel, const float* result,
-             const BlockStrides& from) {
+void scatter(const Job& job, const Block& block, const Panel& panel, Index filters,
+             const float* result, const BlockStrides& from) {
   const Geometry& g = job.geometry;
   const View<float>& out = job.output;
-  const Index filters = block.groups * panel.filters;
   Lattice y = block.y.outputs, x = merge_bands(block.x.outputs, from.x_band, from.x);
   Index x_end = g.x.output;
   // Whole rows that follow each other on both sides are copied as one.

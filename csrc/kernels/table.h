@@ -20,7 +20,6 @@ void pack(const Job& job, char* scratch, UnitQueue& units) {
 template <class Driver>
 void drive(const Job& job, char* scratch, UnitQueue& units) {
   const Schedule& s = job.schedule;
-  g_pf = s.pf;
   Driver driver(job, scratch);
   Index staged = -1;
   Block block;
@@ -36,7 +35,7 @@ void drive(const Job& job, char* scratch, UnitQueue& units) {
 
 void convolve(const Job& job, char* scratch, UnitQueue& units) {
   if (job.algorithm.tiled()) return drive<TiledDriver>(job, scratch, units);
-  if (job.schedule.lanes == Lanes::kFilters) return drive<FilterLanesDriver>(job, scratch, units);
+  if (job.schedule.lanes != Lanes::kPositions) return drive<FilterLanesDriver>(job, scratch, units);
   drive<PositionLanesDriver>(job, scratch, units);
 }
 

@@ -45,7 +45,7 @@ class TiledDriver {
     });
     if (has_exceptions_ || !finite) repair(block, panel, finite, result);
     activate(job_.activation, result, s_.result_pitch, block.outputs(), panel.vectors() * kLanes);
-    scatter(job_, block, panel, result, rows);
+    scatter(job_, block, panel, panel.filters, result, rows);
   }
 
  private:
@@ -85,11 +85,12 @@ class TiledDriver {
           float* to = transformed + y_point * a_.x.points * s_.transformed_point +
                       SliceOrder(a_).rank(y_slice, x_slice) * slice_floats_;
           const Index element = g_.x.stride * x_tap;
-          transform_of(a_.x).input({.from = {from, element, a_.x.outputs * element, strides.x},
-                                    .to = {to, s_.transformed_point, block.x.residues * pitch, pitch},
-                                    .outer = block.x.tiles,
-                                    .inner = block.x.residues,
-                                    .vectors = slice_floats_ / kLanes});
+          transform_of(a_.x).input(
+              {.from = {from, element, a_.x.outputs * element, strides.x},
+               .to = {to, s_.transformed_point, block.x.residues * pitch, pitch},
+               .outer = block.x.tiles,
+               .inner = block.x.residues,
+               .vectors = slice_floats_ / kLanes});
         }
       }
     }
@@ -115,7 +116,7 @@ class TiledDriver {
                 .addend_pitch = pitch,
                 .c = buffer(scratch_, w_.products),
                 .c_pitch = pitch,
-.lookahead = lookahead.empty() ? nullptr : &lookahead};
+                .lookahead = lookahead.empty() ? nullptr : &lookahead};
       const Index* offsets = chunk_offsets(channels);
       for (Index y_point = 0; y_point < a_.y.points; ++y_point) {
         for (Index x_point = 0; x_point < a_.x.points; ++x_point) {
@@ -124,9 +125,8 @@ class TiledDriver {
           p.a_depth = offsets + begin;
           p.addend = first > 0 ? p.c : nullptr;
           multiply(p, a_.sum_block, buffer(scratch_, w_.partial), pitch,
-                   [&](Product& part, Index term) IM2COL_LAMBDA {
-                     select_packed(part, weights, begin + term, a_.sum_block);
-                   });
+                   [&](Product& part, Index term)
+                       IM2COL_LAMBDA { select_packed(part, weights, begin + term); });
           p.a += s_.transformed_point;
           p.c += s_.products_point;
           weights += s_.packed_point;
@@ -183,7 +183,8 @@ class TiledDriver {
     Index count = 0;
     for (Index output = 0; output < block.outputs(); ++output) {
       Verdict verdict = has_exceptions_ ? verdicts_[output] : Verdict::kKeep;
-      if (!all_finite && !is_finite(result + output * pitch, panel.filters)) verdict = Verdict::kRedo;
+      if (!all_finite && !is_finite(result + output * pitch, panel.filters))
+        verdict = Verdict::kRedo;
       if (verdict == Verdict::kSilent) {
         copy_matrix({buffer(scratch_, w_.bias), 0, 1}, {result + output * pitch, 0, 1}, 1,
                     panel.filters);

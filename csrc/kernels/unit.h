@@ -41,13 +41,16 @@ struct Block {
   Block(const Job& job, Index number) {
     const Geometry& g = job.geometry;
     const Schedule& s = job.schedule;
+    // Slabs of channels-last groups share cache lines and pages, so they follow each other.
+    const bool slabs_innermost = s.lanes == Lanes::kGroups;
+    group = (slabs_innermost ? number % s.slabs : number / s.blocks()) * s.slab_groups;
+    if (slabs_innermost) number /= s.slabs;
     x = Extent(g.x, job.algorithm.x, s.x, number % s.x.blocks());
     number /= s.x.blocks();
     y = Extent(g.y, job.algorithm.y, s.y, number % s.y.blocks());
     number /= s.y.blocks();
     image = number % s.image_blocks * s.block_images;
     images = min(s.block_images, g.batch - image);
-    group = number / s.image_blocks * s.slab_groups;
     groups = min(s.slab_groups, g.groups - group);
   }
 
@@ -66,14 +69,15 @@ struct Block {
 };
 
 struct Panel {
-  Index first;  // counted over all groups
-  Index filters;
+  Index first;    // counted over all groups
+  Index filters;  // with positions along the lanes, of each group
   float* packed;  // null unless the weight is packed ahead
 
   Panel(const Job& job, Index group, Index number) {
     const Schedule& s = job.schedule;
     first = group * job.geometry.filters + number * s.panel_filters;
     filters = min(s.panel_filters, job.geometry.filters - number * s.panel_filters);
+    if (s.lanes == Lanes::kGroups) filters = min(s.slab_groups, job.geometry.groups - group);
     packed = s.packs_ahead ? job.packed + (group * s.panels + number) * s.packed_panel : nullptr;
   }
 

@@ -80,13 +80,15 @@ Tensor conv(Tensor input, Tensor weight, std::optional<Tensor> bias, std::vector
   check_tensor(input, "input");
   check_tensor(weight, "weight");
   if (bias) check_tensor(*bias, "bias");
-  require(activation >= 0 && activation < Activation::kCount, "activation is unknown: ", activation);
+  require(activation >= 0 && activation < Activation::kCount,
+          "activation is unknown: ", activation);
   problem.activation = {static_cast<Activation::Kind>(activation), static_cast<float>(alpha),
                         static_cast<float>(beta)};
 
   const Sizes input_strides = as_span(input.strides()), weight_strides = as_span(weight.strides());
   const std::vector<Index> sizes = output_sizes(arguments, problem.geometry);
-  const std::vector<Index> strides = output_strides(arguments, input_strides, weight_strides, sizes);
+  const std::vector<Index> strides =
+      output_strides(arguments, input_strides, weight_strides, sizes);
   Tensor output = empty_strided(sizes, strides);
   if (problem.geometry.batch == 0) return output;
 
@@ -94,7 +96,8 @@ Tensor conv(Tensor input, Tensor weight, std::optional<Tensor> bias, std::vector
     problem.input = activation_view(data_of(input, "input"), input_strides, arguments);
     problem.weight = weight_view(data_of(weight, "weight"), weight_strides);
   }
-  problem.output = activation_view(static_cast<float*>(output.mutable_data_ptr()), strides, arguments);
+  problem.output =
+      activation_view(static_cast<float*>(output.mutable_data_ptr()), strides, arguments);
   if (bias) problem.bias = data_of(*bias, "bias"), problem.bias_stride = bias->stride(0);
   advise_huge_pages(problem.output.data, output.numel() * sizeof(float));
 
@@ -107,9 +110,9 @@ Tensor conv(Tensor input, Tensor weight, std::optional<Tensor> bias, std::vector
 }  // namespace
 
 // Exported programs store this schema: only ever add arguments, at the end, with defaults.
-#define IM2COL_CONV_SCHEMA                                                                        \
-  "(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "               \
-  "SymInt[] dilation, SymInt groups, int padding_mode=0, bool channels_last=False, "              \
+#define IM2COL_CONV_SCHEMA                                                                         \
+  "(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "                \
+  "SymInt[] dilation, SymInt groups, int padding_mode=0, bool channels_last=False, "               \
   "int activation=0, float alpha=0.0, float beta=0.0, int algorithm=0, Tensor? snapshot=None) -> " \
   "Tensor"
 

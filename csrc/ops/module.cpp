@@ -6,7 +6,6 @@
 #include "engine/engine.h"
 #include "engine/views.h"
 #include "ops/snapshot.h"
-#include "plan/cost.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -19,8 +18,8 @@ using List = std::vector<Index>;
 py::dict plan(const List& input, const List& weight, const std::optional<List>& bias,
               const List& stride, const List& padding, const List& dilation, Index groups,
               Index padding_mode, bool channels_last, Index algorithm, bool frozen) {
-  const Arguments arguments{input,  weight,       bias,         stride, padding, dilation,
-                            groups, padding_mode, channels_last};
+  const Arguments arguments{input,    weight, bias,         stride,       padding,
+                            dilation, groups, padding_mode, channels_last};
   Problem problem{.geometry = validate(arguments)};
   const List output = output_sizes(arguments, problem.geometry);
   const bool empty = problem.geometry.batch == 0;

@@ -28,11 +28,6 @@ Result call_aten(const char* name, const Tensor& tensor) {
   return torch::stable::detail::to<Result>(stack[0]);
 }
 
-// A tensor made under inference_mode has no version counter.
-Index version_of(const Tensor& t) {
-  return call_aten<bool>("aten::is_inference", t) ? -1 : call_aten<Index>("aten::_version", t);
-}
-
 // A second tensor on the same memory, which `weight.data = ...` cannot redirect.
 Tensor alias_of(const Tensor& t) {
   AtenTensorHandle alias;
@@ -68,7 +63,8 @@ Index Snapshot::packed_bytes() {
 }
 
 std::shared_ptr<PackedForms> Snapshot::forms_for(const Tensor& weight) {
-  const Index version = version_of(weight);
+  if (call_aten<bool>("aten::is_inference", weight)) return nullptr;
+  const Index version = call_aten<Index>("aten::_version", weight);
   std::shared_ptr<State> stale;  // freed after the lock, since freeing a tensor may take the GIL
   const std::lock_guard lock(mutex_);
   if (!state_ || state_->data != weight.const_data_ptr() || state_->version != version ||

@@ -22,7 +22,8 @@ class Snapshot {
   Index number() const { return number_; }
   Index packed_bytes();
 
-  // Starts afresh if `weight` is not the one seen last, or has been edited since.
+  // Starts afresh if `weight` is not the one seen last, or has been edited since. Null for a
+  // weight made under inference_mode, which has no version counter.
   std::shared_ptr<PackedForms> forms_for(const torch::stable::Tensor& weight);
 
  private:

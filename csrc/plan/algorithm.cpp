@@ -41,9 +41,9 @@ AxisTiling make_tiling(const Axis& axis, int tile_index) {
     const Index segments = ceil_div(phase_taps, tile.inputs / 2);
     const Index shorter = max(ceil_div(phase_taps, segments), 2);
     const Index longer = ceil_div(phase_taps, max(segments - 1, 1));
-    const bool fewer = segments > 1 && longer <= tile.inputs - 2 &&
-                       (segments - 1) * (tile.inputs + 1 - shorter) <
-                           segments * (tile.inputs + 1 - longer);
+    const bool fewer =
+        segments > 1 && longer <= tile.inputs - 2 &&
+        (segments - 1) * (tile.inputs + 1 - shorter) < segments * (tile.inputs + 1 - longer);
     t.taps = fewer ? longer : shorter;
   }
   t.outputs = tile.inputs - t.taps + 1;
@@ -73,15 +73,16 @@ Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs
   const double variance = kErrorVariance[a.y.tile] * kErrorVariance[a.x.tile];
   a.sum_block = variance <= kMaxVarianceInFullBlocks ? kSumBlock : kSumBlock / 2;
   if (!a.tiled()) {
-    a.sum_block = knob("KC", kPlainSumBlock);
+    a.sum_block = kPlainSumBlock;
     // Windows that barely overlap share no cache lines, so each line has to be used up at once.
     a.taps_outermost = packs_ahead && g.channels >= kLineFloats && g.inputs_per_output() >= 16;
   }
   a.packs_ahead = packs_ahead;
   a.chunk_channels = g.channels;
   if (a.tiled() && !packs_ahead) {
-    const Index channel_bytes = a.points() * a.slices() * panel_width(g, cpu) * sizeof(float);
-    const Index fit = min(cpu.l2_bytes * knob("CHUNK", 40) / 100 / channel_bytes, a.sum_block);
+    const Index channel_bytes =
+        a.points() * a.slices() * panel_width(g.filters, cpu) * sizeof(float);
+    const Index fit = min(cpu.l2_bytes * 2 / 3 / channel_bytes, a.sum_block);
     a.chunk_channels = min(fit >= 16 ? fit / 16 * 16 : max(fit, 1), g.channels);
   }
   return a;
@@ -95,7 +96,6 @@ class Contest {
 
   void offer(const Algorithm& tiles) {
     for (bool packs_ahead : {true, false}) {
-      if (tiles.tiled() && knob("AHEAD", -1) == !packs_ahead) continue;
       const Algorithm a = with_blocks(tiles, g_, cpu_, packs_ahead);
       if (packs_ahead && !frozen_ && packed_bytes(g_, a, cpu_) > kMaxLivePackedBytes) continue;
       const double cycles = estimate_cycles(g_, a, cpu_, frozen_);

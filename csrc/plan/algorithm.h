@@ -39,10 +39,10 @@ struct AxisTiling {
 struct Algorithm {
   AxisTiling y;
   AxisTiling x;
-  Index sum_block = 0;       // KC: products that are summed from zero before they join the total
-  Index chunk_channels = 0;  // channels whose transformed weights are packed together
+  Index sum_block = 0;          // KC: products that are summed from zero before they join the total
+  Index chunk_channels = 0;     // channels whose transformed weights are packed together
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
-  bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
+  bool packs_ahead = false;     // the whole weight is packed first, and not a chunk at a time
 
   IM2COL_INLINE bool tiled() const { return x.tile != kNoTile; }
   IM2COL_INLINE Index points() const { return y.points * x.points; }

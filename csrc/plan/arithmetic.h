@@ -25,6 +25,7 @@ IM2COL_INLINE constexpr Index even_piece(Index total, Index limit) {
 
 constexpr Index kLineBytes = 64;
 constexpr Index kLineFloats = kLineBytes / sizeof(float);
+constexpr Index kPageFloats = 4096 / sizeof(float);
 
 // A row pitch of an odd number of cache lines, which spreads rows over all the cache's sets.
 IM2COL_INLINE constexpr Index odd_pitch(Index floats) {

@@ -11,20 +11,22 @@ constexpr double kFma = 0.5;
 constexpr double kCopy = 1.5;
 constexpr double kTranspose = 3.5;
 constexpr double kTransformPoint = 2;
+constexpr double kTransformWeight = 3;
 constexpr double kGuardPosition = 6;
 // Starting and storing a register tile costs as much as this many steps of its sum.
-constexpr double kSumOverheadSteps = 3;
+constexpr double kSumOverheadSteps = 5;
 
 // With positions along the lanes, a deeper panel of the input falls out of L1. That slows the GEMM
-// by this factor, and again if its vectors straddle cache lines.
+// by one factor, and by another if its vectors straddle cache lines.
 constexpr Index kL1PanelRows = 128;
 constexpr double kSpilledPanel = 1.025;
+constexpr double kStraddlingPanel = 1.1;
 
 // Bytes per cycle. A weight is assumed to come from the last cache up to kCachedBytes.
 constexpr double kL2Rate = 48;
 constexpr double kL3Rate = 20;
-constexpr double kMemoryRate = 9;
-constexpr double kCachedBytes = 12 << 20;
+constexpr double kMemoryRate = 8;
+constexpr double kCachedBytes = 14 << 20;
 
 double vectors(Index floats, const Cpu& cpu) { return ceil_div(floats, cpu.lanes); }
 
@@ -35,14 +37,14 @@ double read_cycles(double bytes, const Cpu& cpu) {
 }
 
 // Two activities that prefetching mostly hides behind each other.
-double overlapped(double a, double b) { return std::max(a, b) + 0.25 * std::min(a, b); }
+double overlapped(double a, double b) { return std::max(a, b) + 0.35 * std::min(a, b); }
 
 double plain_weight_bytes(const Geometry& g) {
   return static_cast<double>(g.groups) * g.filters * g.depth() * sizeof(float);
 }
 
 double packing_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
-  const double transforms = a.tiled() ? a.slices() * a.points() * kTransformPoint : 0;
+  const double transforms = a.tiled() ? a.slices() * a.points() * kTransformWeight : 0;
   return g.groups * g.channels * vectors(g.filters, cpu) * (g.taps() * kTranspose + transforms) +
          read_cycles(plain_weight_bytes(g), cpu) / 2;
 }
@@ -60,11 +62,11 @@ double move_cycles(double input_vectors, double output_vectors, bool transposes_
          output_vectors * (transposes_output ? kTranspose : 0);
 }
 
-
 double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen,
                                 Layouts layouts) {
   const double positions = static_cast<double>(g.positions()) * g.groups;
-  double cycles = move_cycles(needs_gather(g, a, Lanes::kFilters, layouts) * positions * g.inputs_per_output() * vectors(g.channels, cpu),
+  double cycles = move_cycles(needs_gather(g, a, Lanes::kFilters, layouts) * positions *
+                                  g.inputs_per_output() * vectors(g.channels, cpu),
                               positions * vectors(g.filters, cpu), !layouts.input_channels_last,
                               !layouts.output_channels_last);
   const double rows = g.batch * tile_count(g.y, a.y) * tile_count(g.x, a.x);
@@ -77,7 +79,10 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
   const double blocks = std::ceil(rows / block_rows(g, a, cpu));
   const double gemm = gemm_cycles(g, a, cpu);
   if (!a.packs_ahead) return cycles + gemm + blocks * packing_cycles(g, a, cpu);
-  const double read = read_cycles(packed_bytes(g, a, cpu), cpu);
+  // Short slices skip their zeros, so not all of the packed weight is read.
+  const double used = multiplications(g, a) / (rows * g.groups * g.filters * g.channels *
+                                               (a.tiled() ? a.points() * a.slices() : g.taps()));
+  const double read = read_cycles(packed_bytes(g, a, cpu) * used, cpu);
   return cycles + overlapped(gemm, blocks * read) + (frozen ? 0 : packing_cycles(g, a, cpu) + read);
 }
 
@@ -89,13 +94,14 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
       g.batch * g.groups * vectors((g.y.output - 1) * overhang + g.y.output * g.x.output, cpu);
   const bool strided_loads = g.x.stride > 2 && !layouts.input_channels_last;
   const bool gathers = needs_gather(g, a, Lanes::kPositions, layouts);
-  const double input_vectors =
-      gathers * position_vectors * g.channels * g.inputs_per_output() * (strided_loads ? cpu.lanes / 2 : 1);
+  const double input_vectors = gathers * position_vectors * g.channels * g.inputs_per_output() *
+                               (strided_loads ? cpu.lanes / 2 : 1);
   const bool spills = g.channels > kL1PanelRows;
   const bool straddles = !gathers && layouts.input_row_stride % cpu.lanes != 0;
   // With few filters, loading the input takes longer than multiplying it.
   const double gemm = position_vectors * g.depth() * std::max(g.filters * kFma, 1.) *
-                      (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) * knob("ABIAS", 100) / 100 * (spills ? kSpilledPanel : 1) * (spills && straddles ? 1.1 : 1);
+                      (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) *
+                      (spills ? kSpilledPanel : 1) * (spills && straddles ? kStraddlingPanel : 1);
   const bool copies_output = g.y.output > 1 && overhang > 0;
   return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g), cpu)) +
          move_cycles(input_vectors, position_vectors * g.filters, layouts.input_channels_last,
@@ -120,6 +126,11 @@ double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, bo
 
 Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts) {
   if (a.tiled()) return Lanes::kFilters;
+  // A depthwise layer has too few FMAs to pay for a transposition, unless its rows are short.
+  if (g.channels == 1 && g.filters == 1 && g.groups >= cpu.lanes &&
+      (layouts.input_channels_last || g.x.output < 2 * cpu.lanes)) {
+    return Lanes::kGroups;
+  }
   return cycles_with_position_lanes(g, a, cpu, layouts) <
                  cycles_with_filter_lanes(g, a, cpu, a.packs_ahead, layouts)
              ? Lanes::kPositions

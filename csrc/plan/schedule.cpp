@@ -12,12 +12,15 @@ constexpr Index kFloat = sizeof(float);
 constexpr Index kMaxBlockBytes = 4 << 20;
 // Waking a thread costs about as much as this many vector FMAs.
 constexpr double kFmasPerThread = 12000;
+// Hardware prefetchers keep up with a packed weight of this size, as it stays in the last cache.
+constexpr Index kMaxHardwarePrefetchedBytes = 8 << 20;
+// Terms of the plain weight that are transposed, and wait in L1, before each transform.
+constexpr Index kTransposedTerms = 64;
+// With groups along the lanes: enough that the halo is small, few enough to stay in L2.
+constexpr Index kDepthwiseBlockInputs = 1024;
 // With positions along the lanes, a panel's filters are rows of the GEMM.
 constexpr Index kPanelRows = 192;
-
-bool weights_stay_cached(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
-  return packed_bytes(g, a, cpu) / g.groups <= cpu.l2_bytes * 0.8;
-}
+constexpr Index kMaxBlockColumns = 1024;
 
 // The input positions that `outputs` neighbouring outputs read, as one run.
 void stage_densely(AxisSchedule& s, const Axis& axis, Index outputs) {
@@ -59,27 +62,31 @@ class Scheduler {
                         static_cast<double>(g.positions()) * g.groups * g.filters / 4;
     s_.threads = fmas >= kFmasPerThread * threads ? threads : max(fmas / kFmasPerThread, 1);
     s_.gathers = needs_gather(g, a, s_.lanes, layouts);
-    s_.pf = knob("PF",1);
     Index rows;
     if (s_.lanes == Lanes::kFilters) {
-      s_.panel_filters = panel_width(g, cpu);
+      s_.panel_filters = panel_width(g.filters, cpu);
       s_.packs_ahead = a.packs_ahead;
-      const double activation_bytes = static_cast<double>(g.positions()) * g.groups * (g.channels + g.filters) * kFloat;
-      s_.looks_ahead = activation_bytes > 4 * cpu.l2_bytes && weights_stay_cached(g, a, cpu) && knob("LOOK", 1);
+      const double activation_bytes =
+          static_cast<double>(g.positions()) * g.groups * (g.channels + g.filters) * kFloat;
+      s_.looks_ahead = activation_bytes > 4 * cpu.l2_bytes &&
+                       packed_bytes(g, a, cpu) / g.groups <= kMaxHardwarePrefetchedBytes;
       rows = block_rows(g, a, cpu);
+    } else if (s_.lanes == Lanes::kGroups) {
+      s_.slab_groups = s_.panel_filters = panel_width(g.groups, cpu);
+      rows = kDepthwiseBlockInputs / g.inputs_per_output();
     } else {
-      s_.panel_filters = even_piece(ceil_div(g.filters, 6), knob("PROWS", kPanelRows) / 6) * 6;
+      s_.panel_filters = even_piece(ceil_div(g.filters, 6), kPanelRows / 6) * 6;
       s_.panel_filters = min(s_.panel_filters, g.filters);
       // Small groups are gathered together, so that a transposition has whole vectors.
       if (s_.panel_filters == g.filters) {
         s_.slab_groups = clamp(cpu.lanes / g.channels, 1, g.groups);
       }
       const Index position_bytes = s_.slab_groups * g.channels * g.inputs_per_output() * kFloat;
-      rows = clamp(cpu.l2_bytes / knob("AL2", 8) / position_bytes, cpu.panel_floats * knob("AMIN", 2), knob("AMAX", 1024));
+      rows = clamp(cpu.l2_bytes / 8 / position_bytes, cpu.panel_floats * 2, kMaxBlockColumns);
     }
     s_.slabs = ceil_div(g.groups, s_.slab_groups);
     s_.panels = ceil_div(g.filters, s_.panel_filters);
-    choose_blocks(rows);
+    choose_blocks(max(rows, 1));
     s_.threads = min(s_.threads, s_.units());
     lay_out_buffers();
   }
@@ -93,9 +100,12 @@ class Scheduler {
     // Smaller blocks, while they leave a thread idle for over a tenth of the time.
     const Index min_rows = s_.lanes == Lanes::kPositions ? cpu_.lanes : a_.tiled() ? 4 : 12;
     while (round_up(s_.units(), s_.threads) * 10 > s_.units() * 11 && rows > min_rows) {
-      rows = min(rows, s_.block_images * tiles_in_block(s_.y) * tiles_in_block(s_.x)) * 3 / 4;
-      cut(rows = max(rows, 1));
+      cut(rows = max(min(rows, rows_in_block()) * 3 / 4, 1));
     }
+  }
+
+  Index rows_in_block() const {
+    return s_.block_images * tiles_in_block(s_.y) * tiles_in_block(s_.x);
   }
 
   static Index tiles_in_block(const AxisSchedule& s) { return s.block_tiles * s.block_residues; }
@@ -125,11 +135,12 @@ class Scheduler {
     stage_densely(dense, axis, s.block_tiles);
     stage_by_phase(s, axis, s.block_tiles);
     const bool dense_is_compact = 2 * dense.staged.size() <= 3 * s.staged.size();
-    if (!s_.gathers || (s_.lanes == Lanes::kFilters && dense_is_compact)) s = dense;
+    if (!s_.gathers || (s_.lanes != Lanes::kPositions && dense_is_compact)) s = dense;
   }
 
   Index channel_pitch() const {
     constexpr Index kMinConflictingChannels = 128;
+    if (s_.lanes == Lanes::kGroups) return s_.slab_groups;
     if (g_.channels >= kMinConflictingChannels) return odd_pitch(g_.channels);
     return a_.tiled() || g_.channels > cpu_.lanes ? round_up(g_.channels, cpu_.lanes) : g_.channels;
   }
@@ -143,7 +154,7 @@ class Scheduler {
   Index staged_floats() const {
     if (!s_.gathers) return 0;
     const Index lines = s_.block_images * s_.y.staged.size();
-    if (s_.lanes == Lanes::kFilters) return lines * line_pitch();
+    if (s_.lanes != Lanes::kPositions) return lines * line_pitch();
     return s_.slab_groups * g_.channels * odd_pitch(lines * s_.x.staged.size());
   }
 
@@ -159,10 +170,9 @@ class Scheduler {
     BlockStrides& staged = s_.staged;
     Workspace& w = s_.workspace;
     s_.staged_positions = s_.block_images * y.size() * x.size();
-    s_.block_outputs = s_.block_images * tiles_in_block(s_.y) * a_.y.outputs *
-                       tiles_in_block(s_.x) * a_.x.outputs;
+    s_.block_outputs = rows_in_block() * a_.y.outputs * a_.x.outputs;
     Index result_floats;
-    if (s_.lanes == Lanes::kFilters) {
+    if (s_.lanes != Lanes::kPositions) {
       staged.channel = 1;
       staged.x = channel_pitch();
       staged.x_band = x.run * staged.x;
@@ -187,8 +197,8 @@ class Scheduler {
     w.bias = reserve(s_.slab_groups * s_.panel_filters);
     w.staged = reserve(staged_floats());
     w.result = reserve(result_floats);
-    w.partial = reserve(s_.lanes == Lanes::kFilters ? result_floats
-                                                    : s_.panel_filters * 2 * cpu_.panel_floats);
+    w.partial = reserve(s_.lanes != Lanes::kPositions ? result_floats
+                                                      : s_.panel_filters * 2 * cpu_.panel_floats);
     Index chunk_floats = a_.sum_block * s_.panel_filters;
     if (a_.tiled()) {
       lay_out_tile_buffers();
@@ -199,7 +209,7 @@ class Scheduler {
 
   void lay_out_tile_buffers() {
     Workspace& w = s_.workspace;
-    const Index tiles = s_.block_images * tiles_in_block(s_.y) * tiles_in_block(s_.x);
+    const Index tiles = rows_in_block();
     const Index slice_floats = round_up(g_.channels, cpu_.lanes);
     s_.transformed_pitch = a_.slices() * slice_floats;
     if (s_.transformed_pitch >= 128) s_.transformed_pitch = odd_pitch(s_.transformed_pitch);
@@ -207,10 +217,9 @@ class Scheduler {
     s_.products_point = odd_pitch(tiles * s_.panel_filters);
     s_.packed_point = odd_pitch(a_.chunk_channels * a_.slices() * s_.panel_filters);
     s_.packed_panel = a_.points() * s_.packed_point;
-    s_.transposed_channels = clamp(knob("TCH", 64) / g_.taps(), 1, a_.chunk_channels);
+    s_.transposed_channels = clamp(kTransposedTerms / g_.taps(), 1, a_.chunk_channels);
 
-    w.transformed = reserve(max(a_.points() * s_.transformed_point, s_.block_outputs * s_.panel_filters));
-    if (s_.panels == 1 && knob("ALIAS", 0)) w.result = w.transformed;
+    w.transformed = reserve(a_.points() * s_.transformed_point);
     w.products = reserve(max(a_.points() * s_.products_point, s_.block_outputs * s_.panel_filters));
     const Index output_row = tiles_in_block(s_.x) * a_.x.outputs * s_.panel_filters;
     w.half_transformed =
@@ -231,32 +240,32 @@ class Scheduler {
 
 }  // namespace
 
-Index panel_width(const Geometry& g, const Cpu& cpu) {
-  return even_piece(ceil_div(g.filters, cpu.lanes), cpu.panel_floats / cpu.lanes) * cpu.lanes;
+Index panel_width(Index filters, const Cpu& cpu) {
+  return even_piece(ceil_div(filters, cpu.lanes), cpu.panel_floats / cpu.lanes) * cpu.lanes;
 }
 
 bool needs_gather(const Geometry& g, const Algorithm& a, Lanes lanes, Layouts layouts) {
-  if (a.tiled() || g.y.padded() || g.x.padded()) return true;
+  if (a.tiled() || g.y.padded() || g.x.padded() || lanes == Lanes::kGroups) return true;
   if (lanes == Lanes::kFilters && layouts.input_channels_last) return false;
   if (lanes == Lanes::kPositions && (g.y != Axis{} || g.x.stride > 1)) return true;
   if (layouts.input_row_stride == 0 || a.taps_outermost || g.y.stride > 1) return true;
   // Channels a whole number of pages apart compete for a few of the caches' sets.
-  constexpr Index kPageFloats = 1024, kMaxConflictingChannels = 256;
+  constexpr Index kMaxConflictingChannels = 256;
   return layouts.input_row_stride % kPageFloats == 0 && g.channels > kMaxConflictingChannels;
 }
 
 Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
-  const Index panel = panel_width(g, cpu);
+  const Index panel = panel_width(g.filters, cpu);
   if (!a.tiled()) {
-    const Index row_bytes =
-        (g.channels * g.inputs_per_output() + panel) * kFloat;
-    return clamp(cpu.l2_bytes / 2 / row_bytes, a.packs_ahead ? knob("BMIN", 96) : 256, 512);
+    const Index row_bytes = (g.channels * g.inputs_per_output() + panel) * kFloat;
+    return clamp(cpu.l2_bytes / 2 / row_bytes, a.packs_ahead ? 96 : 256, 512);
   }
-  // Weights that stay in L2 allow small blocks, whose buffers stay near L1. Larger ones need
-  // enough tiles in a block to hide reading, or transforming, them again.
-  const bool cached = weights_stay_cached(g, a, cpu);
-  const Index wanted = !a.packs_ahead ? knob("TFLY", 96) : cached ? knob("TSMALL", 48) : knob("TBIG", 48);
-  const Index row_bytes = a.points() * (a.slices() * round_up(g.channels, cpu.lanes) + 2 * panel) * kFloat;
+  // A block's products should stay in L2, but it needs enough rows to hide reading the weights
+  // again, and more if it also packs them.
+  const Index fit = cpu.l2_bytes / 2 / (a.points() * panel * kFloat);
+  const Index wanted = a.packs_ahead ? clamp(fit, 48, 96) : clamp(fit, 56, 192);
+  const Index row_bytes =
+      a.points() * (a.slices() * round_up(g.channels, cpu.lanes) + 2 * panel) * kFloat;
   return clamp(kMaxBlockBytes / row_bytes, 1, wanted);
 }
 

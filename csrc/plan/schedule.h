@@ -46,8 +46,9 @@ struct BlockStrides {
   Index x = 0;
 };
 
-// Which of the GEMM's dimensions lies along the vector lanes.
-enum class Lanes { kFilters, kPositions };
+// Which of the GEMM's dimensions lies along the vector lanes. kGroups is kFilters for a depthwise
+// layer, where a panel spans groups and each lane has an input of its own.
+enum class Lanes { kFilters, kGroups, kPositions };
 
 // Byte offsets into one thread's scratch memory.
 struct Workspace {
@@ -88,11 +89,10 @@ struct Schedule {
   Index image_blocks = 1;
   AxisSchedule y;
   AxisSchedule x;
-  Index panel_filters = 1;
+  Index panel_filters = 1;  // of each group; with kGroups, of the whole slab
   Index panels = 1;
 
-  bool pf = true;
-  bool gathers = true;  // false: the input already is the matrix
+  bool gathers = true;       // false: the input already is the matrix
   bool looks_ahead = false;  // the GEMM prefetches activations, since the weights stay cached
   BlockStrides staged;
   Index staged_positions = 0;
@@ -120,10 +120,11 @@ struct Schedule {
 };
 
 // Filters in a panel when they lie along the lanes: whole vectors, shared out evenly.
-Index panel_width(const Geometry& geometry, const Cpu& cpu);
+Index panel_width(Index filters, const Cpu& cpu);
 
 // Whether the input must be copied before the GEMM can read it.
-bool needs_gather(const Geometry& geometry, const Algorithm& algorithm, Lanes lanes, Layouts layouts);
+bool needs_gather(const Geometry& geometry, const Algorithm& algorithm, Lanes lanes,
+                  Layouts layouts);
 
 // Tiles (or plain outputs) that one block should hold, with filters along the lanes.
 Index block_rows(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu);

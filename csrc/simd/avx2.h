@@ -26,7 +26,8 @@ IM2COL_INLINE void store_first(float* to, Vec v, Index count) {
   if (count == kLanes) return _mm256_storeu_ps(to, v);
   __m128 part = _mm256_castps256_ps128(v);
   if (count & 4) _mm_storeu_ps(to, part), part = _mm256_extractf128_ps(v, 1), to += 4;
-  if (count & 2) _mm_storeu_si64(to, _mm_castps_si128(part)), part = _mm_movehl_ps(part, part), to += 2;
+  if (count & 2)
+    _mm_storeu_si64(to, _mm_castps_si128(part)), part = _mm_movehl_ps(part, part), to += 2;
   if (count & 1) _mm_store_ss(to, part);
 }
 

@@ -1,0 +1,52 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc -type f)
+CPP_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
+PIP := $(VENV)/bin/python -m pip install --quiet
+
+.PHONY: demo test test-pretrained bench lint strict-build
+
+demo: $(VENV)/built
+	$(VENV)/bin/python -m torch_im2col
+
+test: $(VENV)/extra-test
+	$(VENV)/bin/python -m pytest -q
+
+test-pretrained: $(VENV)/extra-test $(VENV)/extra-models
+	$(VENV)/bin/python -m pytest -q -m pretrained
+
+bench: $(VENV)/extra-bench $(VENV)/extra-peers
+	$(VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
+	$(VENV)/bin/python benchmarks/layers.py $(ARGS)
+
+lint: $(VENV)/extra-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/clang-format --dry-run --Werror $(CPP_FILES)
+
+# Warnings are errors. An instruction set's object may export its table and nothing else, or the
+# linker could hand its copy of a shared function to a CPU that cannot run it.
+strict-build: $(VENV)/torch
+	CFLAGS=-Werror CXXFLAGS=-Werror $(VENV)/bin/python setup.py --quiet build_ext --force \
+		--build-temp build/strict --build-lib build/strict
+	find build/strict -path '*/targets/*.o' | xargs nm --demangle --extern-only --defined-only \
+		> build/strict/symbols
+	! grep -E '^[0-9a-f]+ [TW] ' build/strict/symbols
+
+$(VENV)/torch:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) torch==2.13.0 numpy ninja 'setuptools>=77'
+	touch $@
+
+$(VENV)/built: $(VENV)/torch $(BUILD_INPUTS)
+	$(PIP) --no-build-isolation --editable .
+	touch $@
+
+$(VENV)/extra-%: $(VENV)/built
+	$(PIP) $$($(VENV)/bin/python -c "from importlib.metadata import requires; \
+		print(*(r.split(';')[0] for r in requires('torch_im2col') if r.endswith('\"$*\"')))")
+	touch $@

@@ -1,0 +1,90 @@
+"""The GEMM alone, on one thread: square sizes and block sizes, against a naive loop, `torch.mm` and
+the core's FMA peak. A pointwise convolution is exactly one GEMM, so it stands in for ours."""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+from timing import best_times, describe_machine
+from torch.utils.cpp_extension import load_inline
+
+import torch_im2col
+from torch_im2col._extension import _C
+
+SQUARES = [64, 65, 96, 127, 128, 191, 255, 256, 257, 384, 511, 512]
+# Rows (MC) and depths (KC) of one cache block, against a panel of NR columns at a time.
+BLOCKS = [(rows, depth) for rows in (24, 96, 384) for depth in (32, 64, 128, 256, 512)]
+# Filters, depth and positions of large layers.
+LARGE = [(256, 256, 5504), (512, 1536, 2000), (768, 768, 688), (1536, 1536, 500)]
+
+NAIVE = """
+void naive(long a_address, long b_address, long c_address, long rows, long depth, long columns) {
+  const float *a = (float*)a_address, *b = (float*)b_address;
+  for (long i = 0; i < rows; ++i)
+    for (long j = 0; j < columns; ++j) {
+      float sum = 0;
+      for (long k = 0; k < depth; ++k) sum += a[i * depth + k] * b[k * columns + j];
+      ((float*)c_address)[i * columns + j] = sum;
+    }
+}
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("naive", naive); }
+"""
+
+
+def fma_peak():
+    rounds = 200_000
+    return 2e-9 * _C.spin_fmas(rounds) / best_times({"peak": lambda: _C.spin_fmas(rounds)})["peak"]
+
+
+def measure(rows, depth, columns, naive=None):
+    """GFLOP/s of each way to multiply a (rows x depth) weight by a (depth x columns) input."""
+    a, b, c = torch.randn(rows, depth), torch.randn(depth, columns), torch.empty(rows, columns)
+    layer = torch_im2col.Conv1d(depth, rows, 1, bias=False)
+    layer.weight.copy_(a[..., None])
+    torch_im2col.freeze(layer)
+    weight = a[..., None]
+    contestants = {
+        "live": lambda: torch_im2col.conv1d(b, weight),
+        "frozen": lambda: layer(b),
+        "torch.mm": lambda: a @ b,
+    }
+    if naive:
+        addresses = [t.data_ptr() for t in (a, b, c)]
+        contestants["naive"] = lambda: naive(*addresses, rows, depth, columns) or c
+    for run in contestants.values():
+        torch.testing.assert_close(run(), a @ b, rtol=0, atol=1e-3)
+    return {name: 2e-9 * rows * depth * columns / t for name, t in best_times(contestants).items()}
+
+
+@torch.no_grad()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    source = "#include <pybind11/pybind11.h>" + NAIVE
+    naive = load_inline("naive_gemm", source, extra_cflags=["-O3"], no_implicit_headers=True).naive
+    peak = fma_peak()
+    print(f"FMA peak: {peak:.0f} GFLOP/s")
+    sweeps = {
+        "squares": [(n, n, n, naive) for n in SQUARES],
+        "blocks": [(2048, depth, rows) for rows, depth in BLOCKS],
+        "large layers": LARGE,
+    }
+    results = []
+    for title, shapes in sweeps.items():
+        print(f"\n{title}: filters x depth x positions, GFLOP/s")
+        for shape in shapes:
+            rates = measure(*shape)
+            results.append({"sweep": title, "shape": shape[:3], "gflops": rates})
+            figures = "".join(f"  {name} {rate:5.1f}" for name, rate in rates.items())
+            print(
+                "{:5} x{:5} x{:5}".format(*shape), figures, f" {rates['frozen'] / peak:.0%} of peak"
+            )
+    if args.json:
+        args.json.write_text(json.dumps(describe_machine() | {"peak": peak, "results": results}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""Runs the kernels' tests again on each other instruction set that this CPU has."""
+
+from pathlib import Path
+
+import pytest
+
+import torch_im2col
+from torch_im2col._extension import _C
+
+KERNEL_TESTS = ["properties", "oracles", "tiles", "functional", "limits"]
+OTHERS = [isa for isa in _C.supported_instruction_sets() if isa != torch_im2col.cpu_capability()]
+
+
+@pytest.mark.parametrize("isa", OTHERS)
+def test_the_kernels_pass_on(isa, python):
+    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in KERNEL_TESTS]
+    code = f"""
+        import sys, pytest, torch_im2col
+        assert torch_im2col.cpu_capability() == {isa!r}
+        sys.exit(pytest.main(["-qx", *{files}]))
+    """
+    python(code, TORCH_IM2COL_ISA=isa)
+
+
+def test_an_unknown_instruction_set_is_an_error_that_lists_the_choices(python):
+    code = """
+        import torch_im2col
+        try:
+            torch_im2col.cpu_capability()
+        except RuntimeError as error:
+            print(error)
+    """
+    printed = python(code, TORCH_IM2COL_ISA="sse9")
+    assert "'sse9'" in printed
+    assert ", ".join(_C.supported_instruction_sets()) in printed
