@@ -2,6 +2,7 @@
 the core's FMA peak. A pointwise convolution is exactly one GEMM, so it stands in for ours."""
 
 import argparse
+import functools
 import json
 from pathlib import Path
 
@@ -13,8 +14,7 @@ import torch_im2col
 from torch_im2col._extension import _C
 
 SQUARES = [64, 65, 96, 127, 128, 191, 255, 256, 257, 384, 511, 512]
-# Rows (MC) and depths (KC) of one cache block, against a panel of NR columns at a time.
-BLOCKS = [(rows, depth) for rows in (24, 96, 384) for depth in (32, 64, 128, 256, 512)]
+BLOCK_ROWS, SUM_BLOCKS = [12, 24, 48, 96, 192, 512], [16, 32, 64, 128, 256, 512]
 # Filters, depth and positions of large layers.
 LARGE = [(256, 256, 5504), (512, 1536, 2000), (768, 768, 688), (1536, 1536, 500)]
 
@@ -57,6 +57,24 @@ def measure(rows, depth, columns, naive=None):
     return {name: 2e-9 * rows * depth * columns / t for name, t in best_times(contestants).items()}
 
 
+def sweep_blocks(size):
+    """GFLOP/s on a square for each pair of block sizes, packing included."""
+    a, b = torch.randn(2, size, size).numpy()
+    contestants = {
+        (rows, depth): functools.partial(_C.blocked_gemm, a, b, rows, depth)
+        for rows in BLOCK_ROWS
+        for depth in SUM_BLOCKS
+    }
+    for run in contestants.values():
+        torch.testing.assert_close(run(), a @ b.T, rtol=0, atol=1e-3)
+    rates = {key: 2e-9 * size**3 / t for key, t in best_times(contestants, 0.03).items()}
+    print(f"\nblocks at {size}: MC down, KC across, GFLOP/s")
+    print(" " * 5, *(f"{depth:5}" for depth in SUM_BLOCKS))
+    for rows in BLOCK_ROWS:
+        print(f"{rows:5}", *(f"{rates[rows, depth]:5.0f}" for depth in SUM_BLOCKS))
+    return [{"sweep": "blocks", "size": size, "blocks": k, "gflops": r} for k, r in rates.items()]
+
+
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -69,10 +87,9 @@ def main():
     print(f"FMA peak: {peak:.0f} GFLOP/s")
     sweeps = {
         "squares": [(n, n, n, naive) for n in SQUARES],
-        "blocks": [(2048, depth, rows) for rows, depth in BLOCKS],
         "large layers": LARGE,
     }
-    results = []
+    results = [*sweep_blocks(255), *sweep_blocks(512)]
     for title, shapes in sweeps.items():
         print(f"\n{title}: filters x depth x positions, GFLOP/s")
         for shape in shapes:

@@ -43,7 +43,7 @@ def time_layers(name, model, x):
         totals = {key: totals[key] + times[key] for key in totals}
         worst = max(worst, times["real"] / times["noise"])
     print(
-        f"{name:32} real/noise time {totals['real'] / totals['noise']:.2f} (worst layer {worst:.2f}),"
+        f"{name:32} real/noise time {totals['real'] / totals['noise']:.2f} (worst {worst:.2f}),"
         f" {totals['im2col'] / totals['real']:.2f}x plain im2col"
     )
 

@@ -44,7 +44,7 @@ def assert_freezing_keeps_the_predictions(model, x):
     before = model(x).logits
     after = torch_im2col.freeze(model)(x).logits
     assert torch.equal(after.argmax(-1), before.argmax(-1))
-    assert (after - exact).abs().max() < 1e-4 * exact.abs().max()
+    assert (after - exact).abs().max() < 4 * (before - exact).abs().max()
     assert_runs_on_our_kernels(lambda: model(x))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.utils import parametrize, prune
-from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.spectral_norm import SpectralNorm, SpectralNormLoadStateDictPreHook
 from torch.nn.utils.weight_norm import WeightNorm
 
 from ._conversion import Model, convert, convolutions, set_class
@@ -25,10 +25,6 @@ def _fold_parametrizations(module: Any) -> None:
             module.register_parameter(name, nn.Parameter(value, trainable))
         del module.parametrizations
         module.__class__ = type(module).__base__
-        # weight_norm leaves a hook that renames its old keys, and that cannot be pickled.
-        for key, hook in list(module._load_state_dict_pre_hooks.items()):
-            if getattr(hook, "__name__", "") == "_weight_norm_compat_hook":
-                del module._load_state_dict_pre_hooks[key]
     for hook in list(module._forward_pre_hooks.values()):
         if isinstance(hook, WeightNorm):
             nn.utils.remove_weight_norm(module, hook.name)
@@ -36,6 +32,12 @@ def _fold_parametrizations(module: Any) -> None:
             nn.utils.remove_spectral_norm(module, hook.name)
         elif isinstance(hook, prune.BasePruningMethod):
             prune.remove(module, hook._tensor_name)
+    # Removing a norm leaves the hook that loads its keys, which are gone.
+    for key, wrapper in list(module._load_state_dict_pre_hooks.items()):
+        hook = getattr(wrapper, "hook", wrapper)
+        is_weight_norms = getattr(hook, "__name__", "") == "_weight_norm_compat_hook"
+        if is_weight_norms or isinstance(hook, SpectralNormLoadStateDictPreHook):
+            del module._load_state_dict_pre_hooks[key]
 
 
 def freeze(model: Model, *, algorithm: str | None = None) -> Model:

@@ -106,10 +106,8 @@ Job make_job(const Problem& problem, Index algorithm_request, bool frozen, Index
   return job;
 }
 
-void convolve(const Problem& problem, Index algorithm_request, PackedForms* forms,
-              const ThreadPool& pool) {
+void run_job(Job job, PackedForms* forms, ThreadPool pool) {
   const KernelTable& kernels = machine().kernels;
-  Job job = make_job(problem, algorithm_request, forms != nullptr, pool.size);
   const Schedule& s = job.schedule;
   const auto pack = [&](Buffer& buffer) {
     job.packed = reinterpret_cast<float*>(buffer.reserve(s.packed_floats() * sizeof(float)));

@@ -16,11 +16,10 @@ struct Machine {
 
 const Machine& machine();
 
-// The job that `convolve` would run. Reads the problem's strides, but none of its data.
+// Reads the problem's strides, but none of its data.
 Job make_job(const Problem& problem, Index algorithm_request, bool frozen, Index threads);
 
 // `forms` keeps the packed weights of a frozen layer. It is null for a live one.
-void convolve(const Problem& problem, Index algorithm_request, PackedForms* forms,
-              const ThreadPool& pool);
+void run_job(Job job, PackedForms* forms, ThreadPool pool);
 
 }  // namespace im2col

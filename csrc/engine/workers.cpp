@@ -44,7 +44,7 @@ class StealingQueue final : public UnitQueue {
 
 }  // namespace
 
-void run_units(Kernel kernel, const Job& job, Index units, const ThreadPool& pool) {
+void run_units(Kernel kernel, const Job& job, Index units, ThreadPool pool) {
   thread_local std::vector<Buffer> kept_scratch;
   std::vector<Buffer>& scratch = kept_scratch;  // the workers must see this thread's
   const Index workers = min(job.schedule.threads, units);
@@ -61,7 +61,7 @@ void run_units(Kernel kernel, const Job& job, Index units, const ThreadPool& poo
     StealingQueue queue(shares, worker);
     kernel(job, scratch[worker].data(), queue);
   };
-  workers == 1 ? work(0) : pool.run(workers, std::ref(work));
+  workers == 1 ? work(0) : pool(workers, std::ref(work));
   for (Buffer& buffer : scratch) buffer.trim(kKeptScratchBytes);
 }
 

@@ -103,7 +103,8 @@ Tensor conv(Tensor input, Tensor weight, std::optional<Tensor> bias, std::vector
 
   const auto forms = snapshot ? packed_forms(*snapshot, weight) : nullptr;
   const Index threads = threads_lost ? 1 : torch::stable::get_num_threads();
-  convolve(problem, algorithm, forms.get(), {threads, run_on_torch_threads});
+  run_job(make_job(problem, algorithm, forms != nullptr, threads), forms.get(),
+          run_on_torch_threads);
   return output;
 }
 

@@ -1,5 +1,6 @@
 // The Python module: the planner, and snapshots. It passes no torch object, so one build loads
 // under any torch version. Importing it also registers the ops.
+#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -37,6 +38,26 @@ py::dict plan(const List& input, const List& weight, const std::optional<List>& 
                   "multiplications_saved"_a = py::int_(py::float_(plain - done)));
 }
 
+// For the benchmarks: c = a b^T on one thread, in blocks of the given sizes.
+using Array = py::array_t<float, py::array::c_style>;
+Array blocked_gemm(const Array& a, const Array& b, Index block_rows, Index sum_block) {
+  require(a.ndim() == 2 && b.ndim() == 2 && a.shape(1) == b.shape(1) && a.size() && b.size() &&
+              min(block_rows, sum_block) > 0 && max(block_rows, sum_block) <= 4096,
+          "blocked_gemm takes two matrices of equal width, and blocks of 1 to 4096");
+  const Index rows = a.shape(0), depth = a.shape(1), columns = b.shape(0);
+  Array c({rows, columns});
+  Job job{
+      {.geometry = {.channels = depth, .filters = columns, .x = {.input = rows, .output = rows}},
+       .input = {.data = a.data(), .channel = 1, .x = depth},
+       .weight = {.data = b.data(), .image = depth, .channel = 1},
+       .output = {.data = c.mutable_data(), .channel = 1, .x = columns}},
+      {.sum_block = sum_block, .block_rows = block_rows, .packs_ahead = true},
+      {}};
+  job.schedule = make_schedule(job.geometry, job.algorithm, machine().cpu, {true, true}, 1);
+  run_job(job, nullptr, nullptr);
+  return c;
+}
+
 }  // namespace
 }  // namespace im2col
 
@@ -47,6 +68,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("supported_instruction_sets", supported_instruction_sets);
   module.def("force_tiles", force_tiles);
   module.attr("TILE_COUNT") = kTileCount;
+  module.def("blocked_gemm", blocked_gemm);
   module.def("spin_fmas", [](Index rounds) { return machine().kernels.spin_fmas(rounds); });
 
   py::class_<Snapshot, std::shared_ptr<Snapshot>>(module, "Snapshot", py::module_local())

@@ -41,6 +41,7 @@ struct Algorithm {
   AxisTiling x;
   Index sum_block = 0;          // KC: products that are summed from zero before they join the total
   Index chunk_channels = 0;     // channels whose transformed weights are packed together
+  Index block_rows = 0;         // MC, if a benchmark sets it; the schedule chooses otherwise
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
   bool packs_ahead = false;     // the whole weight is packed first, and not a chunk at a time
 

@@ -255,6 +255,7 @@ bool needs_gather(const Geometry& g, const Algorithm& a, Lanes lanes, Layouts la
 }
 
 Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  if (a.block_rows > 0) return a.block_rows;
   const Index panel = panel_width(g.filters, cpu);
   if (!a.tiled()) {
     const Index row_bytes = (g.channels * g.inputs_per_output() + panel) * kFloat;
