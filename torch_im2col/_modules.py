@@ -35,7 +35,10 @@ def _settings(
     return Settings(s.stride, [*padding[2:], *padding[:2]], *s[2:])
 
 
-_cached_settings = functools.lru_cache(maxsize=1024)(_settings)
+@functools.lru_cache(maxsize=1024)
+def _cached_settings(*attributes: Any) -> tuple[Settings, Tensor | None]:
+    settings = _settings(*attributes)
+    return settings, _ops.pack_settings(settings)
 
 
 class Routed(_ConvNd):
@@ -56,17 +59,17 @@ class Routed(_ConvNd):
         sizes = self.stride, padding, self.dilation, self.groups
         attributes = self._im2col_rank, kernel, sizes, mode, self._im2col_options
         if is_compiling():
-            settings = _settings(*attributes)
+            settings, packed = _settings(*attributes), None
         else:
             try:
-                settings = _cached_settings(*attributes)
+                settings, packed = _cached_settings(*attributes)
             except TypeError:  # an attribute has been set to a list, which has no hash
-                settings = _settings(*attributes)
+                settings, packed = _settings(*attributes), None
         snapshot = self._im2col_snapshot
         # A subclass may pass a weight that it has just computed.
         if snapshot is None or weight is not self._parameters.get("weight"):
-            return _ops.conv(input, weight, bias, settings)
-        return _ops.conv(input, weight, bias, settings, snapshot.number)
+            return _ops.conv(input, weight, bias, settings, None, packed)
+        return _ops.conv(input, weight, bias, settings, snapshot.number, packed)
 
     # The op sees a new address or version. These three cover the rest, and free memory early.
 
@@ -134,6 +137,13 @@ class _WithOptions(Routed):
         self._im2col_options = options
         shown = {"activation": activation, "layout": layout}
         self._im2col_repr = "".join(f", {k}={v!r}" for k, v in shown.items() if v is not None)
+
+    def forward(self, input: Tensor) -> Tensor:
+        # As nn's, without `Module.__getattr__`, which takes a tenth of a small layer's time.
+        parameters: dict[str, Any] = self._parameters
+        if type(self) in (Conv1d, Conv2d) and "weight" in parameters and "bias" in parameters:
+            return self._conv_forward(input, parameters["weight"], parameters["bias"])
+        return self._conv_forward(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         frozen = "" if self._im2col_snapshot is None else ", frozen"

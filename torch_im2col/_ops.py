@@ -1,10 +1,12 @@
 """The ops' rules (fake, autograd, autocast), and the choice of route for one call."""
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
@@ -14,6 +16,7 @@ from ._arguments import Settings
 
 _conv: Callable[..., Tensor] = torch.ops.torch_im2col.conv.default
 _conv_no_grad: Callable[..., Tensor] = torch.ops.torch_im2col._conv_no_grad.default
+_conv_eager: Callable[..., Tensor] = torch.ops.torch_im2col._conv_eager.default._op
 
 _READABLE_TYPES = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
 
@@ -55,13 +58,19 @@ class _Conv(torch.autograd.Function):
         )
 
 
+def _needs_autograd(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    return forward_ad._current_level >= 0 or (
+        is_grad_enabled()
+        and (
+            input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+        )
+    )
+
+
 def _differentiable_conv(
     input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings, snapshot: Tensor | None
 ) -> Tensor:
-    needs_grad = torch.is_grad_enabled() and (
-        input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
-    )
-    if not needs_grad and forward_ad._current_level < 0:
+    if not _needs_autograd(input, weight, bias):
         return _conv_no_grad(input, weight, bias, *s, snapshot)
     input, s = _aten.with_even_zero_padding(input, s)
     linear = s._replace(activation=_activations.NONE) if s.activation else s
@@ -93,21 +102,40 @@ def _check_types(input: Any, weight: Any, bias: Any) -> None:
             raise RuntimeError(f"{name} must have the input's dtype {input.dtype}, got {x.dtype}")
 
 
+def pack_settings(s: Settings) -> Tensor:
+    """`PackedSettings` in C++. Worth making for settings that are used again."""
+    spare = [0] * (2 - len(s.stride))
+    sizes = *s.stride, *spare, *s.padding, *spare, *spare, *s.dilation, *spare
+    data = struct.pack("13q2dq", len(s.stride), *sizes, *s[3:])
+    return torch.frombuffer(bytearray(data), dtype=torch.int64)
+
+
 def conv(
-    input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings, snapshot: Tensor | None = None
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    s: Settings,
+    snapshot: Tensor | None = None,
+    packed_settings: Tensor | None = None,
 ) -> Tensor:
     """Runs on our kernels if they take these tensors, and on aten if not."""
-    if torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active():
+    if is_autocast_enabled("cpu") or _are_functorch_transforms_active():
         return _aten.conv(input, weight, bias, s)
     if not (_is_readable(input) and _is_readable(weight) and (bias is None or _is_readable(bias))):
         _check_types(input, weight, bias)
         return _aten.conv(input, weight, bias, s)
     # A saved graph must not refer to this process's packed weights.
-    if torch.compiler.is_compiling():
+    if packed_settings is None and torch.compiler.is_compiling():
         return _conv(input, weight, bias, *s, None if torch.compiler.is_exporting() else snapshot)
-    if torch._C._is_tracing():  # TorchScript has no symbolic ints, so it cannot hold our op
+    if _is_tracing():  # TorchScript has no symbolic ints, so it cannot hold our op
         return _aten.conv(input, weight, bias, s)
-    return _differentiable_conv(input, weight, bias, s, snapshot)
+    if (
+        packed_settings is None
+        or _len_torch_dispatch_stack()
+        or _needs_autograd(input, weight, bias)
+    ):
+        return _differentiable_conv(input, weight, bias, s, snapshot)
+    return _conv_eager(input, weight, bias, packed_settings, snapshot)
 
 
 def _as_kernel(rule: Callable[..., Tensor], takes_snapshot: bool = False) -> Callable[..., Tensor]:

@@ -52,7 +52,8 @@ class FilterLanesDriver {
 
   void compute(const Block& block, const Panel& panel) {
     const bool in_place = job_.output.channel == 1 && outputs_are_one_run(job_, block);
-    Lookahead lookahead(job_, block, panel);
+    Lookahead lookahead(job_, block, panel,
+                        block.outputs() / max_rows(panel.vectors()) * job_.geometry.depth());
     const Product p{
         .rows = block.outputs(),
         .a = input_,

@@ -44,6 +44,7 @@ struct Product {
   // Memory that is needed next, fetched a little with each step of the sum.
   const float* prefetch = nullptr;
   Index prefetch_floats = 0;
+  bool prefetches_c = false;       // the columns after these
   Lookahead* lookahead = nullptr;  // replaces `prefetch` while it has runs left
 };
 
@@ -71,15 +72,16 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
     });
     const float* b_row = p.b;
     const Index *a_depth = p.a_depth, *b_depth = p.b_depth, *const end = a_depth + depth;
-    if (!kIndexedB && p.lookahead != nullptr) {
-      const Run run = p.lookahead->empty() ? Run{p.b, 0} : p.lookahead->next();
-      prefetch = run.data;
-      prefetch_step = unsigned(run.floats + depth - 1) / unsigned(depth);
+    if (kIndexedB && p.prefetches_c) {
+      const float* c = p.c + row * c_pitch + p.columns;
+      for (int i = 0; i < kRows; ++i, c += c_pitch) {
+        for (int j = 0; j < kVectors * kLanes; j += kLineFloats) __builtin_prefetch(c + j, 1, 2);
+      }
     }
-    const Index second = prefetch_step / 2;
     const Index ahead =
         p.prefetch_floats + row / kRows % ceil_div(kVectors * kLanes, kLineFloats) * kLineFloats;
-    const auto accumulate = [&](auto masks_tail) IM2COL_LAMBDA {
+    const auto accumulate = [&](const Index* stop, auto masks_tail) IM2COL_LAMBDA {
+      const Index second = prefetch_step / 2;
       do {
         const float* b = kIndexedB ? b_row + *b_depth++ : b_row;
         const Index offset = *a_depth++;
@@ -91,8 +93,9 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
           __builtin_prefetch(b + ahead, 0, 2);
         } else if constexpr (kForm == Form::kPitchedB) {
           __builtin_prefetch(prefetch, 0, 2);
-          if constexpr (kVectors * kLanes > 2 * kLineFloats)
+          if constexpr (kVectors * kLanes > 2 * kLineFloats) {
             __builtin_prefetch(prefetch + second, 0, 2);
+          }
           prefetch += prefetch_step;
         }
         if constexpr (!kIndexedB) b_row += b_pitch;
@@ -116,13 +119,20 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
             });
           });
         }
-      } while (a_depth != end);
+      } while (a_depth != stop);
     };
     // An indexed b may be the user's tensor, which must not be read past its end.
     if (kIndexedB && last_lanes < kLanes) {
-      accumulate(std::bool_constant<kIndexedB>{});
+      accumulate(end, std::bool_constant<kIndexedB>{});
     } else {
-      accumulate(std::false_type{});
+      do {
+        const Index* stop = end;
+        if (kForm == Form::kPitchedB && p.lookahead != nullptr) {
+          const Run run = p.lookahead->next(end - a_depth);
+          prefetch = run.data, prefetch_step = run.step, stop = a_depth + run.steps;
+        }
+        accumulate(stop, std::false_type{});
+      } while (a_depth != end);
     }
 
     if (addend_pitch == Product::kOnePerRow) {

@@ -1,6 +1,6 @@
 // With channels first, gather and scatter touch a short run of each channel, which hardware
 // prefetchers follow badly. This lists the runs that a unit will write and that the next block will
-// read, and the GEMM prefetches one of them during each register tile.
+// read, and the GEMM prefetches them as it goes.
 #pragma once
 
 #include "kernels/scatter.h"
@@ -8,14 +8,18 @@
 namespace im2col {
 namespace {
 
+// One prefetch in each of `steps` steps of a sum, `step` floats apart.
 struct Run {
-  const float* data = nullptr;
-  Index floats = 0;
+  const float* data;
+  Index step;
+  Index steps;
 };
 
 class Lookahead {
  public:
-  Lookahead(const Job& job, const Block& block, const Panel& panel) {
+  // The unit's GEMMs have `steps` steps in all, over all their register tiles.
+  Lookahead(const Job& job, const Block& block, const Panel& panel, Index steps)
+      : run_steps_(job.algorithm.sum_block) {
     const Geometry& g = job.geometry;
     const Schedule& s = job.schedule;
     const Index columns = block.x.outputs.size(), rows = block.y.outputs.size();
@@ -23,39 +27,52 @@ class Lookahead {
     if (!s.looks_ahead || !is_one_run || block.images > 1) return;
     const View<float>& out = job.output;
     const View<const float>& in = job.input;
+    Index output_floats = 0, input_floats = 0;
     if (out.x == 1) {
-      const Index floats = rows == 1 ? columns : rows * out.y;
-      output_ = {{first_output(job, block, panel), floats}, out.channel, panel.filters};
+      output_floats = rows == 1 ? columns : rows * out.y;
+      output_ = {first_output(job, block, panel), out.channel, panel.filters};
     }
     if (in.x == 1) {
       // Each panel takes its share of the channels.
       const Index share = ceil_div(g.channels, s.panels);
       const Index first = panel.first % g.filters / s.panel_filters * share;
-      const Index floats = s.x.blocks() > 1 ? columns * g.x.stride : rows * g.y.stride * in.y;
+      input_floats = s.x.blocks() > 1 ? columns * g.x.stride : rows * g.y.stride * in.y;
       const float* here =
           first_input(job, block) + block.y.first * g.y.stride * in.y + block.x.first * g.x.stride;
-      input_ = {{here + first * in.channel + floats, floats}, in.channel, share};
+      input_ = {here + first * in.channel + input_floats, in.channel, share};
     }
+    if (empty()) return;
+    // A power of two, which divides the usual sums.
+    while (run_steps_ > kMinRunSteps && run_steps_ * (output_.count + input_.count) > steps) {
+      run_steps_ /= 2;
+    }
+    output_.step = ceil_div(output_floats, run_steps_);
+    input_.step = ceil_div(input_floats, run_steps_);
   }
 
-  bool empty() const { return output_.count + input_.count <= 0; }
+  bool empty() const { return output_.count + input_.count == 0; }
 
-  IM2COL_INLINE Run next() {
+  IM2COL_INLINE Run next(Index steps_left) {
+    if (empty()) return {reinterpret_cast<const float*>(this), 0, steps_left};
     Runs& runs = output_.count > input_.count ? output_ : input_;
-    const Run run = runs.first;
-    runs.first.data += runs.stride;
+    const Run run{runs.data, runs.step, min(run_steps_, steps_left)};
+    runs.data += runs.stride;
     --runs.count;
     return run;
   }
 
  private:
+  static constexpr Index kMinRunSteps = 32;
+
   struct Runs {
-    Run first;
+    const float* data = nullptr;
     Index stride = 0;
     Index count = 0;
+    Index step = 0;
   };
   Runs output_;
   Runs input_;
+  Index run_steps_;
 };
 
 }  // namespace

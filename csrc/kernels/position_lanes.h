@@ -61,6 +61,7 @@ class PositionLanesDriver {
                 .addend_pitch = Product::kOnePerRow,
                 .c = result + row * pitch + first,
                 .c_pitch = pitch,
+                .prefetches_c = in_place && s_.looks_ahead,
             },
             job_.algorithm.sum_block, buffer(scratch_, s_.workspace.partial), widest,
             [&](Product& part, Index term) {

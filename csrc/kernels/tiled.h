@@ -63,34 +63,46 @@ class TiledDriver {
     }
   }
 
-  // The pass along y covers whole lines, so tiles that overlap along x share it.
+  // The pass along y covers whole lines, so tiles that overlap along x share it. It takes so many
+  // channels at a time, so that its results stay in L1.
+  static constexpr Index kPassFloats = 32;
+
   void transform_inputs(const Block& block, const float* staged, Index first_tile) const {
     const BlockStrides& strides = s_.staged;
-    const Index y_tap = s_.y.tap_shift * strides.y, x_tap = s_.x.tap_shift * strides.x;
-    const Index pitch = s_.transformed_pitch, half_pitch = odd_pitch(strides.y);
-    float* transformed = buffer(scratch_, w_.transformed) + first_tile * pitch;
-    for (Index y_slice = 0; y_slice < a_.y.slices; ++y_slice) {
-      const float* lines = staged + a_.y.first_tap(y_slice, g_.y) * y_tap;
-      if (a_.y.tile != kNoTile) {
-        float* half = buffer(scratch_, w_.half_transformed);
-        transform_of(a_.y).input({.from = {lines, g_.y.stride * y_tap, 0, strides.x},
-                                  .to = {half, half_pitch, 0, strides.x},
-                                  .inner = s_.x.staged.size(),
-                                  .vectors = slice_floats_ / kLanes});
-        lines = half;
-      }
-      for (Index y_point = 0; y_point < a_.y.points; ++y_point) {
-        for (Index x_slice = 0; x_slice < a_.x.slices; ++x_slice) {
-          const float* from = lines + y_point * half_pitch + a_.x.first_tap(x_slice, g_.x) * x_tap;
-          float* to = transformed + y_point * a_.x.points * s_.transformed_point +
-                      SliceOrder(a_).rank(y_slice, x_slice) * slice_floats_;
-          const Index element = g_.x.stride * x_tap;
-          transform_of(a_.x).input(
-              {.from = {from, element, a_.x.outputs * element, strides.x},
-               .to = {to, s_.transformed_point, block.x.residues * pitch, pitch},
-               .outer = block.x.tiles,
-               .inner = block.x.residues,
-               .vectors = slice_floats_ / kLanes});
+    const Index y_tap = s_.y.tap_shift * strides.y, columns = s_.x.staged.size();
+    const Index pitch = s_.transformed_pitch;
+    const Index width = a_.y.tile == kNoTile ? slice_floats_ : min(kPassFloats, slice_floats_);
+    for (Index channel = 0; channel < slice_floats_; channel += width) {
+      const Index vectors = min(width, slice_floats_ - channel) / kLanes;
+      float* transformed = buffer(scratch_, w_.transformed) + first_tile * pitch + channel;
+      for (Index y_slice = 0; y_slice < a_.y.slices; ++y_slice) {
+        const float* lines = staged + a_.y.first_tap(y_slice, g_.y) * y_tap + channel;
+        Index position = strides.x;
+        const Index half_pitch = odd_pitch(columns * width);
+        if (a_.y.tile != kNoTile) {
+          float* half = buffer(scratch_, w_.half_transformed);
+          transform_of(a_.y).input({.from = {lines, g_.y.stride * y_tap, 0, strides.x},
+                                    .to = {half, half_pitch, 0, width},
+                                    .inner = columns,
+                                    .vectors = vectors});
+          lines = half, position = width;
+        }
+        const Index x_tap = s_.x.tap_shift * position, element = g_.x.stride * x_tap;
+        // A short slice has no use for the last point.
+        const Index y_points = a_.y.points - (y_slice >= a_.y.full_slices);
+        for (Index y_point = 0; y_point < y_points; ++y_point) {
+          for (Index x_slice = 0; x_slice < a_.x.slices; ++x_slice) {
+            const float* from =
+                lines + y_point * half_pitch + a_.x.first_tap(x_slice, g_.x) * x_tap;
+            float* to = transformed + y_point * a_.x.points * s_.transformed_point +
+                        SliceOrder(a_).rank(y_slice, x_slice) * slice_floats_;
+            transform_of(a_.x).input(
+                {.from = {from, element, a_.x.outputs * element, position},
+                 .to = {to, s_.transformed_point, block.x.residues * pitch, pitch},
+                 .outer = block.x.tiles,
+                 .inner = block.x.residues,
+                 .vectors = vectors});
+          }
         }
       }
     }
@@ -98,7 +110,9 @@ class TiledDriver {
 
   void multiply_points(const Block& block, const Panel& panel) {
     const Index tiles = block.outputs() / (a_.y.outputs * a_.x.outputs);
-    Lookahead lookahead(job_, block, panel);
+    Lookahead lookahead(
+        job_, block, panel,
+        tiles / max_rows(panel.vectors()) * a_.points() * a_.slices() * g_.channels);
     const SliceOrder order(a_);
     const Index pitch = s_.panel_filters;
     for (Index first = 0; first < g_.channels; first += a_.chunk_channels) {

@@ -4,6 +4,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <atomic>
+#include <cstring>
 
 #include "engine/engine.h"
 #include "engine/views.h"
@@ -46,36 +47,40 @@ Tensor empty_strided(Sizes sizes, Sizes strides) {
 }
 
 // A freed storage (FSDP, or `resize_(0)`) leaves a tensor with sizes but no memory.
-const float* data_of(const Tensor& tensor, const char* name) {
+template <class T = float>
+const T* data_of(const Tensor& tensor, const char* name) {
   Index last = tensor.storage_offset(), storage_bytes = 0;
   const Sizes sizes = as_span(tensor.sizes()), strides = as_span(tensor.strides());
   for (size_t i = 0; i < sizes.size(); ++i) last += (sizes[i] - 1) * strides[i];
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_storage_size(tensor.get(), &storage_bytes));
-  require(last < storage_bytes / Index{sizeof(float)}, name, " of shape ", sizes,
+  require(last < storage_bytes / Index{sizeof(T)}, name, " of shape ", sizes,
           " reaches past its storage of ", storage_bytes, " bytes");
-  return static_cast<const float*>(tensor.const_data_ptr());
+  return static_cast<const T*>(tensor.const_data_ptr());
+}
+
+template <class T>
+T read_bytes(const Tensor& tensor, const char* name) {
+  constexpr Index kWords = sizeof(T) / sizeof(Index);
+  require(tensor.is_cpu() && tensor.scalar_type() == ScalarType::Long && tensor.numel() == kWords &&
+              tensor.is_contiguous(),
+          name, " must be ", kWords, " contiguous int64 on the CPU, got shape ",
+          as_span(tensor.sizes()));
+  T value;
+  std::memcpy(&value, data_of<Index>(tensor, name), sizeof value);
+  return value;
 }
 
 std::shared_ptr<PackedForms> packed_forms(const Tensor& number, const Tensor& weight) {
-  require(number.is_cpu() && number.scalar_type() == ScalarType::Long && number.numel() == 1,
-          "snapshot must be one int64 on the CPU, got shape ", as_span(number.sizes()));
-  const auto snapshot = Snapshot::find(*static_cast<const Index*>(number.const_data_ptr()));
+  const auto snapshot = Snapshot::find(read_bytes<Index>(number, "snapshot"));
   return snapshot ? snapshot->forms_for(weight) : nullptr;
 }
 
-Tensor conv(Tensor input, Tensor weight, std::optional<Tensor> bias, std::vector<Index> stride,
-            std::vector<Index> padding, std::vector<Index> dilation, Index groups,
-            Index padding_mode, bool channels_last, Index activation, double alpha, double beta,
-            Index algorithm, std::optional<Tensor> snapshot) {
-  const Arguments arguments{.input = as_span(input.sizes()),
-                            .weight = as_span(weight.sizes()),
-                            .bias = bias ? std::optional(as_span(bias->sizes())) : std::nullopt,
-                            .stride = stride,
-                            .padding = padding,
-                            .dilation = dilation,
-                            .groups = groups,
-                            .padding_mode = padding_mode,
-                            .channels_last = channels_last};
+Tensor convolve(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+                Arguments arguments, Index activation, double alpha, double beta, Index algorithm,
+                const std::optional<Tensor>& snapshot) {
+  arguments.input = as_span(input.sizes());
+  arguments.weight = as_span(weight.sizes());
+  if (bias) arguments.bias = as_span(bias->sizes());
   Problem problem{.geometry = validate(arguments)};
   check_tensor(input, "input");
   check_tensor(weight, "weight");
@@ -108,6 +113,39 @@ Tensor conv(Tensor input, Tensor weight, std::optional<Tensor> bias, std::vector
   return output;
 }
 
+Tensor conv(Tensor input, Tensor weight, std::optional<Tensor> bias, std::vector<Index> stride,
+            std::vector<Index> padding, std::vector<Index> dilation, Index groups,
+            Index padding_mode, bool channels_last, Index activation, double alpha, double beta,
+            Index algorithm, std::optional<Tensor> snapshot) {
+  const Arguments arguments{{},       {},     {},           stride,       padding,
+                            dilation, groups, padding_mode, channels_last};
+  return convolve(input, weight, bias, arguments, activation, alpha, beta, algorithm, snapshot);
+}
+
+// `conv`'s settings as the bytes of one tensor, which Python passes in a third of the time.
+struct PackedSettings {
+  Index rank, stride[2], padding[4], dilation[2], groups, padding_mode, channels_last, activation;
+  double alpha, beta;
+  Index algorithm;
+};
+
+Tensor conv_eager(Tensor input, Tensor weight, std::optional<Tensor> bias, Tensor settings,
+                  std::optional<Tensor> snapshot) {
+  const auto s = read_bytes<PackedSettings>(settings, "settings");
+  const size_t rank = s.rank == 1 ? 1 : 2;
+  const Arguments arguments{{},
+                            {},
+                            {},
+                            {s.stride, rank},
+                            {s.padding, 2 * rank},
+                            {s.dilation, rank},
+                            s.groups,
+                            s.padding_mode,
+                            s.channels_last != 0};
+  return convolve(input, weight, bias, arguments, s.activation, s.alpha, s.beta, s.algorithm,
+                  snapshot);
+}
+
 }  // namespace
 
 // Exported programs store this schema: only ever add arguments, at the end, with defaults.
@@ -117,15 +155,20 @@ Tensor conv(Tensor input, Tensor weight, std::optional<Tensor> bias, std::vector
   "int activation=0, float alpha=0.0, float beta=0.0, int algorithm=0, Tensor? snapshot=None) -> " \
   "Tensor"
 
-// `conv` gets autograd rules in Python. Its twin has none, which makes it cheaper to call.
+// `conv` gets autograd rules in Python. The other two have none, which makes them cheaper to call.
+// `_conv_eager` never appears in a graph.
 STABLE_TORCH_LIBRARY(torch_im2col, library) {
   library.def("conv" IM2COL_CONV_SCHEMA);
   library.def("_conv_no_grad" IM2COL_CONV_SCHEMA);
+  library.def(
+      "_conv_eager(Tensor input, Tensor weight, Tensor? bias, Tensor settings, Tensor? snapshot) "
+      "-> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torch_im2col, CPU, library) {
   library.impl("conv", TORCH_BOX(&conv));
   library.impl("_conv_no_grad", TORCH_BOX(&conv));
+  library.impl("_conv_eager", TORCH_BOX(&conv_eager));
 }
 
 }  // namespace im2col

@@ -17,10 +17,12 @@ constexpr auto kErrorVariance = []<size_t... T>(std::index_sequence<T...>) {
 
 // A block's rounding error has a variance that grows with its length. Tiles that amplify it sum in
 // shorter blocks, and those past F(4x4, 3x3) are too inaccurate even then.
-constexpr Index kPlainSumBlock = 256;
 constexpr Index kSumBlock = 128;
 constexpr double kMaxVarianceInFullBlocks = 25;
 constexpr double kMaxVariance = 68;
+
+// A panel of kSumBlock weights stays in L1. With few rows that is not worth more blocks.
+constexpr Index kMinRowsForShortSums = 128;
 
 // Below these the GEMMs are too small to pay for any transform.
 constexpr Index kMinTiledChannels = 8;
@@ -73,7 +75,7 @@ Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs
   const double variance = kErrorVariance[a.y.tile] * kErrorVariance[a.x.tile];
   a.sum_block = variance <= kMaxVarianceInFullBlocks ? kSumBlock : kSumBlock / 2;
   if (!a.tiled()) {
-    a.sum_block = kPlainSumBlock;
+    if (g.positions() < kMinRowsForShortSums) a.sum_block = 2 * kSumBlock;
     // Windows that barely overlap share no cache lines, so each line has to be used up at once.
     a.taps_outermost = packs_ahead && g.channels >= kLineFloats && g.inputs_per_output() >= 16;
   }

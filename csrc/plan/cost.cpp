@@ -14,7 +14,10 @@ constexpr double kTransformPoint = 2;
 constexpr double kTransformWeight = 3;
 constexpr double kGuardPosition = 6;
 // Starting and storing a register tile costs as much as this many steps of its sum.
-constexpr double kSumOverheadSteps = 5;
+constexpr double kSumOverheadSteps = 2;
+
+// And this many more for each chunk of weights, since the sums have left L1 by then.
+constexpr double kChunkOverheadSteps = 4;
 
 // With positions along the lanes, a deeper panel of the input falls out of L1. That slows the GEMM
 // by one factor, and by another if its vectors straddle cache lines.
@@ -51,8 +54,9 @@ double packing_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
 
 double gemm_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const Index depth = a.tiled() ? a.chunk_channels * a.slices() : g.depth();
+  const double chunk_steps = a.tiled() && !a.packs_ahead ? kChunkOverheadSteps : 0;
   return multiplications(g, a) / g.filters * vectors(g.filters, cpu) * kFma *
-         (1 + kSumOverheadSteps / min(depth, a.sum_block));
+         (1 + kSumOverheadSteps / min(depth, a.sum_block) + chunk_steps / depth);
 }
 
 // Gathering the input and scattering the output.
@@ -104,7 +108,8 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
                       (spills ? kSpilledPanel : 1) * (spills && straddles ? kStraddlingPanel : 1);
   const bool copies_output = g.y.output > 1 && overhang > 0;
   return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g), cpu)) +
-         move_cycles(input_vectors, position_vectors * g.filters, layouts.input_channels_last,
+         move_cycles(input_vectors, position_vectors * g.filters,
+                     layouts.input_channels_last || spills,
                      layouts.output_channels_last || copies_output);
 }
 

@@ -16,11 +16,18 @@ constexpr double kFmasPerThread = 12000;
 constexpr Index kMaxHardwarePrefetchedBytes = 8 << 20;
 // Terms of the plain weight that are transposed, and wait in L1, before each transform.
 constexpr Index kTransposedTerms = 64;
+// A sum this short ends before its results have been stored, unless their lines were prefetched.
+constexpr Index kMaxMemoryBoundDepth = 192;
 // With groups along the lanes: enough that the halo is small, few enough to stay in L2.
 constexpr Index kDepthwiseBlockInputs = 1024;
 // With positions along the lanes, a panel's filters are rows of the GEMM.
 constexpr Index kPanelRows = 192;
-constexpr Index kMaxBlockColumns = 1024;
+constexpr Index kMaxBlockPositions = 1024;
+
+// Then blocks are large, so that the weights are read few times and threads split the filters.
+bool weights_outgrow_l2(const Geometry& g, const Cpu& cpu) {
+  return g.filters > cpu.panel_floats && g.filters * g.depth() * kFloat >= cpu.l2_bytes / 2;
+}
 
 // The input positions that `outputs` neighbouring outputs read, as one run.
 void stage_densely(AxisSchedule& s, const Axis& axis, Index outputs) {
@@ -62,14 +69,15 @@ class Scheduler {
                         static_cast<double>(g.positions()) * g.groups * g.filters / 4;
     s_.threads = fmas >= kFmasPerThread * threads ? threads : max(fmas / kFmasPerThread, 1);
     s_.gathers = needs_gather(g, a, s_.lanes, layouts);
+    const double activation_bytes = static_cast<double>(g.positions()) * g.groups *
+                                    (g.channels * g.inputs_per_output() + g.filters) * kFloat;
+    const bool outgrows_l2 = activation_bytes > 4 * cpu.l2_bytes;
     Index rows;
     if (s_.lanes == Lanes::kFilters) {
       s_.panel_filters = panel_width(g.filters, cpu);
       s_.packs_ahead = a.packs_ahead;
-      const double activation_bytes =
-          static_cast<double>(g.positions()) * g.groups * (g.channels + g.filters) * kFloat;
-      s_.looks_ahead = activation_bytes > 4 * cpu.l2_bytes &&
-                       packed_bytes(g, a, cpu) / g.groups <= kMaxHardwarePrefetchedBytes;
+      s_.looks_ahead =
+          outgrows_l2 && packed_bytes(g, a, cpu) / g.groups <= kMaxHardwarePrefetchedBytes;
       rows = block_rows(g, a, cpu);
     } else if (s_.lanes == Lanes::kGroups) {
       s_.slab_groups = s_.panel_filters = panel_width(g.groups, cpu);
@@ -77,12 +85,15 @@ class Scheduler {
     } else {
       s_.panel_filters = even_piece(ceil_div(g.filters, 6), kPanelRows / 6) * 6;
       s_.panel_filters = min(s_.panel_filters, g.filters);
+      s_.looks_ahead = outgrows_l2 && g.depth() <= kMaxMemoryBoundDepth;
       // Small groups are gathered together, so that a transposition has whole vectors.
       if (s_.panel_filters == g.filters) {
         s_.slab_groups = clamp(cpu.lanes / g.channels, 1, g.groups);
       }
       const Index position_bytes = s_.slab_groups * g.channels * g.inputs_per_output() * kFloat;
-      rows = clamp(cpu.l2_bytes / 8 / position_bytes, cpu.panel_floats * 2, kMaxBlockColumns);
+      rows = clamp(cpu.l2_bytes / 8 / position_bytes, cpu.panel_floats * (s_.gathers ? 2 : 4),
+                   kMaxBlockPositions);
+      if (!s_.gathers && weights_outgrow_l2(g, cpu)) rows = kMaxBlockPositions;
     }
     s_.slabs = ceil_div(g.groups, s_.slab_groups);
     s_.panels = ceil_div(g.filters, s_.panel_filters);
@@ -97,9 +108,9 @@ class Scheduler {
   void choose_blocks(Index rows) {
     cut(rows);
     while (rows > 1 && staged_floats() * kFloat > kMaxBlockBytes) cut(rows /= 2);
-    // Smaller blocks, while they leave a thread idle for over a tenth of the time.
+    // Smaller blocks, while they leave a thread idle for over a twentieth of the time.
     const Index min_rows = s_.lanes == Lanes::kPositions ? cpu_.lanes : a_.tiled() ? 4 : 12;
-    while (round_up(s_.units(), s_.threads) * 10 > s_.units() * 11 && rows > min_rows) {
+    while (round_up(s_.units(), s_.threads) * 100 > s_.units() * 105 && rows > min_rows) {
       cut(rows = max(min(rows, rows_in_block()) * 3 / 4, 1));
     }
   }
@@ -259,6 +270,8 @@ Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const Index panel = panel_width(g.filters, cpu);
   if (!a.tiled()) {
     const Index row_bytes = (g.channels * g.inputs_per_output() + panel) * kFloat;
+    if (weights_outgrow_l2(g, cpu))
+      return clamp(kMaxBlockBytes / row_bytes, 96, kMaxBlockPositions);
     return clamp(cpu.l2_bytes / 2 / row_bytes, a.packs_ahead ? 96 : 256, 512);
   }
   // A block's products should stay in L2, but it needs enough rows to hide reading the weights
