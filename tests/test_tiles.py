@@ -83,6 +83,8 @@ EVERY_TILE = [
 ]
 MORE_SHAPES = [
     *forced((2,)),
+    *forced((5, 1), dilation=2, pairs=[(tile, 0) for tile in TILES]),
+    *forced((3, 1), stride=2, pairs=[(tile, 0) for tile in TILES]),
     *forced((11,)),
     *forced((301,)),
     *forced((16,), stride=8),

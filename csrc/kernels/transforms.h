@@ -8,6 +8,12 @@
 namespace im2col {
 namespace {
 
+struct IdentityTile {
+  IM2COL_INLINE static void input(auto get, auto put, Index) { put(0, get(0)); }
+  IM2COL_INLINE static void weight(auto get, auto put, Index) { put(0, get(0)); }
+  IM2COL_INLINE static void output(auto get, auto put, Index) { put(0, get(0)); }
+};
+
 template <int kTile>
 struct WinogradTile {
   static constexpr int kInputs = kTiles[kTile].inputs, kTaps = kTiles[kTile].taps;
@@ -182,13 +188,11 @@ struct Transform {
 
 template <int kTile>
 constexpr Transform make_transform() {
-  if constexpr (kTiles[kTile].kind == TileKind::kNone) {
-    return {};
-  } else {
-    using T = std::conditional_t<kTiles[kTile].kind == TileKind::kDft, DftTile<kTile>,
-                                 WinogradTile<kTile>>;
-    return {run_pass<T, Stage::kInput>, run_pass<T, Stage::kWeight>, run_pass<T, Stage::kOutput>};
-  }
+  constexpr TileKind kKind = kTiles[kTile].kind;
+  using T = std::conditional_t<
+      kKind == TileKind::kNone, IdentityTile,
+      std::conditional_t<kKind == TileKind::kDft, DftTile<kTile>, WinogradTile<kTile>>>;
+  return {run_pass<T, Stage::kInput>, run_pass<T, Stage::kWeight>, run_pass<T, Stage::kOutput>};
 }
 
 const Transform& transform_of(const AxisTiling& tiling) {

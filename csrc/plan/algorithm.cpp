@@ -116,8 +116,9 @@ class Contest {
 };
 
 std::optional<Algorithm> try_tiles(const Geometry& g, const Cpu& cpu, int y_tile, int x_tile) {
-  if (x_tile == kNoTile || !can_tile(g.y, y_tile) || !can_tile(g.x, x_tile) ||
-      kErrorVariance[y_tile] * kErrorVariance[x_tile] > kMaxVariance) {
+  // The pass along x is the cheaper one, so a lone tile goes there if the kernel has width.
+  if ((x_tile == kNoTile && (y_tile == kNoTile || g.x.kernel > 1)) || !can_tile(g.y, y_tile) ||
+      !can_tile(g.x, x_tile) || kErrorVariance[y_tile] * kErrorVariance[x_tile] > kMaxVariance) {
     return std::nullopt;
   }
   const Algorithm a{.y = make_tiling(g.y, y_tile), .x = make_tiling(g.x, x_tile)};
@@ -167,6 +168,7 @@ std::string describe(const Algorithm& a) {
     return kind + (" F(" + std::to_string(t.outputs) + ", " + std::to_string(t.taps) + ")");
   };
   if (!a.tiled()) return "im2col";
+  if (a.x.tile == kNoTile) return name(a.y);
   return a.y.tile == kNoTile ? name(a.x) : name(a.y) + " x " + name(a.x);
 }
 

@@ -45,7 +45,7 @@ struct Algorithm {
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
   bool packs_ahead = false;     // the whole weight is packed first, and not a chunk at a time
 
-  IM2COL_INLINE bool tiled() const { return x.tile != kNoTile; }
+  IM2COL_INLINE bool tiled() const { return y.tile != kNoTile || x.tile != kNoTile; }
   IM2COL_INLINE Index points() const { return y.points * x.points; }
   IM2COL_INLINE Index slices() const { return y.slices * x.slices; }
   bool operator==(const Algorithm&) const = default;

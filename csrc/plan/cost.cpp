@@ -10,8 +10,9 @@ namespace {
 constexpr double kFma = 0.5;
 constexpr double kCopy = 1.5;
 constexpr double kTranspose = 3.5;
-constexpr double kTransformPoint = 2;
+constexpr double kTransformPoint = 2.5;
 constexpr double kTransformWeight = 3;
+constexpr double kGuardVector = 2.5;
 constexpr double kGuardPosition = 6;
 // Starting and storing a register tile costs as much as this many steps of its sum.
 constexpr double kSumOverheadSteps = 2;
@@ -78,7 +79,8 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
     const double y_pass = a.y.tile == kNoTile ? 1 : 1.5;
     cycles += rows * g.groups * a.points() * kTransformPoint * y_pass *
                   (a.slices() * vectors(g.channels, cpu) + vectors(g.filters, cpu)) +
-              positions * g.inputs_per_output() * (kGuardPosition + vectors(g.channels, cpu));
+              positions * g.inputs_per_output() *
+                  (kGuardPosition + kGuardVector * vectors(g.channels, cpu));
   }
   const double blocks = std::ceil(rows / block_rows(g, a, cpu));
   const double gemm = gemm_cycles(g, a, cpu);
