@@ -79,6 +79,8 @@ class Scheduler {
       s_.looks_ahead =
           outgrows_l2 && packed_bytes(g, a, cpu) / g.groups <= kMaxHardwarePrefetchedBytes;
       rows = block_rows(g, a, cpu);
+      // Read in place, each channel is a stream of its own, and short streams are slow.
+      if (!s_.gathers && !layouts.input_channels_last) rows = max(rows, kMaxBlockPositions / 2);
     } else if (s_.lanes == Lanes::kGroups) {
       s_.slab_groups = s_.panel_filters = panel_width(g.groups, cpu);
       rows = kDepthwiseBlockInputs / g.inputs_per_output();
