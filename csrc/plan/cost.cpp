@@ -103,7 +103,7 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
   const double input_vectors = gathers * position_vectors * g.channels * g.inputs_per_output() *
                                (strided_loads ? cpu.lanes / 2 : 1);
   const bool straddles = !gathers && layouts.input_row_stride % cpu.lanes != 0;
-  const bool spills = g.channels > (straddles ? kL1PanelRows * 4 / 5 : kL1PanelRows);
+  const bool spills = g.channels > kL1PanelRows;
   // With few filters, loading the input takes longer than multiplying it.
   const double gemm = position_vectors * g.depth() * std::max(g.filters * kFma, 1.) *
                       (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) *

@@ -272,8 +272,7 @@ Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const Index panel = panel_width(g.filters, cpu);
   if (!a.tiled()) {
     const Index row_bytes = (g.channels * g.inputs_per_output() + panel) * kFloat;
-    if (weights_outgrow_l2(g, cpu))
-      return clamp(kMaxBlockBytes / row_bytes, 96, kMaxBlockPositions);
+    if (weights_outgrow_l2(g, cpu) && g.positions() <= kMaxBlockPositions) return clamp(kMaxBlockBytes / row_bytes, 96, kMaxBlockPositions);
     return clamp(cpu.l2_bytes / 2 / row_bytes, a.packs_ahead ? 96 : 256, 512);
   }
   // A block's products should stay in L2, but it needs enough rows to hide reading the weights
