@@ -18,7 +18,7 @@ test: $(VENV)/extra-test
 test-pretrained: $(VENV)/extra-test $(VENV)/extra-models
 	$(VENV)/bin/python -m pytest -q -m pretrained
 
-bench: $(VENV)/extra-bench $(VENV)/extra-peers
+bench: $(VENV)/extra-peers
 	$(VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
 	$(VENV)/bin/python benchmarks/layers.py $(ARGS)
 

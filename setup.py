@@ -10,15 +10,20 @@ from torch.utils.cpp_extension import BuildExtension, CppExtension, include_path
 CSRC = Path("csrc")
 TARGETS_DIR = CSRC / "kernels" / "targets"
 
+AVX2 = ["-mavx2", "-mfma"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+NEON_DOT = ["-march=armv8.2-a+dotprod"]
 X86_TARGETS = {
-    "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
-    "avx2": ["-mavx2", "-mfma"],
+    "avx512_vnni": [*AVX512, "-mavx512vnni"],
+    "avx512": AVX512,
+    "avx2_vnni": [*AVX2, "-mavxvnni"],
+    "avx2": AVX2,
 }
 # gcc's first scheduling pass makes the register tile spill. macOS ("arm64") has clang.
 TARGETS = {"portable": []} | {
     "x86_64": X86_TARGETS,
-    "aarch64": {"neon": ["-fno-schedule-insns"]},
-    "arm64": {"neon": []},
+    "aarch64": {"neon": ["-fno-schedule-insns"], "neon_dot": [*NEON_DOT, "-fno-schedule-insns"]},
+    "arm64": {"neon": [], "neon_dot": NEON_DOT},
 }.get(platform.machine(), {})
 
 FLAGS = [

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 import torch
-from timing import best_times, describe_machine
+from timing import best_times, describe_machine, fma_peak
 from torch.utils.cpp_extension import load_inline
 
 import torch_im2col
@@ -30,11 +30,6 @@ void naive(long a_address, long b_address, long c_address, long rows, long depth
 }
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("naive", naive); }
 """
-
-
-def fma_peak():
-    rounds = 200_000
-    return 2e-9 * _C.spin_fmas(rounds) / best_times({"peak": lambda: _C.spin_fmas(rounds)})["peak"]
 
 
 def measure(rows, depth, columns, naive=None):

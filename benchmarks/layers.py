@@ -15,8 +15,6 @@ from tqdm import tqdm
 
 import torch_im2col
 
-OURS = ("live", "frozen")
-
 
 def label(layer):
     shapes = ["x".join(map(str, layer[key])) for key in ("input", "weight")]
@@ -56,39 +54,36 @@ def measure(conv, x, builders, seconds):
     return best_times({name: run for name, (run, _) in contestants.items()}, seconds)
 
 
-def speed_ups(times):
-    fastest = min(time for name, time in times.items() if name not in OURS)
-    return times["aten"] / times["live"], fastest / times["frozen"]
-
-
-def print_summary(results):
-    print("\nGeometric mean (worst layer)")
-    print("threads batch family     layers  live against aten  frozen against the fastest peer")
+def print_summary(results, columns):
+    print("\nSpeed-up: geometric mean (worst layer)")
+    print("threads batch family     layers", *(f"{column:>17}" for column in columns))
     groups = {}
     for result in results:
-        key = result["threads"], result["batch"], result["family"]
-        groups.setdefault(key, []).append(speed_ups(result["seconds"]))
+        for family in (result["family"], "(all)"):
+            key = result["threads"], result["batch"], family
+            groups.setdefault(key, []).append(result["speed_ups"])
     for (threads, batch, family), rows in sorted(groups.items()):
-        live, frozen = (
-            f"{geometric_mean(r):.2f}x ({min(r):.2f}x)" for r in zip(*rows, strict=True)
+        cells = (
+            f"{geometric_mean(r):.2f}x ({min(r):.2f}x)".rjust(17) for r in zip(*rows, strict=True)
         )
-        print(f"{threads:7} {batch:5} {family:10} {len(rows):6}  {live:>17}  {frozen:>17}")
+        print(f"{threads:7} {batch:5} {family:10} {len(rows):6}", *cells)
 
 
-def main():
-    available = peers.installed()
-    parser = argparse.ArgumentParser(description=__doc__)
+def make_parser(description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--layers", type=Path, default=Path(__file__).with_suffix(".jsonl"))
     parser.add_argument("--family", nargs="+", help="for example: dense1d dense2d")
     parser.add_argument("--match", default="", help="a regular expression for the layer's label")
     parser.add_argument("--every", type=int, default=1, help="take one layer in so many")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--batch", nargs="+", type=int, default=[1, 8])
-    parser.add_argument("--peers", nargs="+", choices=list(available), default=list(available))
     parser.add_argument("--seconds", type=float, default=0.1, help="for each contestant")
     parser.add_argument("--json", type=Path, help="also write every time to this file")
-    args = parser.parse_args()
+    return parser
 
+
+def selected_runs(args):
+    """Yields each (description, layer, input), with the thread count set."""
     layers = [
         layer
         for layer in load_layers(args.layers)
@@ -96,30 +91,47 @@ def main():
         and re.search(args.match, label(layer))
     ][:: args.every]
     if not layers:
-        parser.error("no layer passes the filters")
-    builders = {name: available[name] for name in ("aten", *args.peers)}
+        raise SystemExit("no layer passes the filters")
     runs = [(t, b, layer) for t in args.threads for b in args.batch for layer in layers]
-    results = []
     torch.manual_seed(0)
     for threads, batch, layer in tqdm(runs, disable=None):
         torch.set_num_threads(threads)
-        conv, x = build(layer, batch)
+        run = {"layer": label(layer), "family": layer["family"], "threads": threads, "batch": batch}
+        yield run, *build(layer, batch)
+
+
+def print_run(run, figures):
+    tqdm.write(f"{run['threads']}t b{run['batch']} {run['layer']:52} {figures}")
+
+
+def report(args, results, columns):
+    print_summary(results, columns)
+    if args.json:
+        args.json.write_text(json.dumps(describe_machine() | {"results": results}, indent=1))
+
+
+def main():
+    available = peers.installed()
+    parser = make_parser(__doc__)
+    parser.add_argument("--peers", nargs="+", choices=list(available), default=list(available))
+    args = parser.parse_args()
+    builders = {name: available[name] for name in ("aten", *args.peers)}
+    results = []
+    for run, conv, x in selected_runs(args):
         with torch.no_grad():
             times = measure(conv, x, builders, args.seconds)
         geometry = conv.stride, conv.padding, conv.dilation, conv.groups
         algorithm = torch_im2col.plan(x.shape, conv.weight.shape, *geometry, frozen=True).algorithm
+        fastest = min(times[name] for name in builders)
+        live, frozen = times["aten"] / times["live"], fastest / times["frozen"]
         results.append(
-            {"layer": label(layer), "family": layer["family"], "threads": threads, "batch": batch}
-            | {"algorithm": algorithm, "seconds": times}
+            run | {"algorithm": algorithm, "seconds": times, "speed_ups": [live, frozen]}
         )
-        live, frozen = speed_ups(times)
-        tqdm.write(
-            f"{threads}t b{batch} {label(layer):52} live {live:5.2f}x  frozen {frozen:5.2f}x"
-            f" {times['frozen'] * 1e3:8.3f} ms  {algorithm}"
+        milliseconds = times["frozen"] * 1e3
+        print_run(
+            run, f"live {live:5.2f}x  frozen {frozen:5.2f}x {milliseconds:8.3f} ms  {algorithm}"
         )
-    print_summary(results)
-    if args.json:
-        args.json.write_text(json.dumps(describe_machine() | {"results": results}, indent=1))
+    report(args, results, ["live / aten", "frozen / fastest"])
 
 
 if __name__ == "__main__":

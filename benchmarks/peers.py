@@ -30,37 +30,40 @@ def onednn(conv, x):
     )
 
 
-def _onnx_model(conv, x):
-    from onnx import TensorProto, helper, numpy_helper
+def onnx_model(operator, conv, x, constants):
+    """One node with `conv`'s geometry, whose inputs are x and then the constant tensors."""
+    from onnx import helper, numpy_helper
 
-    weights = [numpy_helper.from_array(p.numpy(), name) for name, p in conv.state_dict().items()]
+    stored = [numpy_helper.from_array(t.numpy(), f"c{i}") for i, t in enumerate(constants)]
     node = helper.make_node(
-        "Conv",
-        ["x", *conv.state_dict()],
+        operator,
+        ["x", *(tensor.name for tensor in stored)],
         ["y"],
         strides=conv.stride,
         pads=conv.padding * 2,
         dilations=conv.dilation,
         group=conv.groups,
     )
+    dtype = helper.np_dtype_to_tensor_dtype(x.numpy().dtype)
+    inputs = [helper.make_tensor_value_info("x", dtype, x.shape)]
     graph = helper.make_graph(
-        [node],
-        "conv",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
-        weights,
+        [node], "conv", inputs, [helper.make_tensor_value_info("y", dtype, None)], stored
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return model.SerializeToString()
 
 
-def onnxruntime(conv, x):
+def onnxruntime_session(model):
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = ort.InferenceSession(_onnx_model(conv, x), options, ["CPUExecutionProvider"])
+    return ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def onnxruntime(conv, x):
+    session = onnxruntime_session(onnx_model("Conv", conv, x, conv.state_dict().values()))
     feed = {"x": x.contiguous().numpy()}
     return lambda: session.run(None, feed)[0], torch.from_numpy
 
@@ -71,7 +74,9 @@ def openvino(conv, x):
     core = ov.Core()
     config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     config |= {"NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
-    model = core.compile_model(core.read_model(_onnx_model(conv, x)), "CPU", config)
+    model = core.compile_model(
+        core.read_model(onnx_model("Conv", conv, x, conv.state_dict().values())), "CPU", config
+    )
     request, data = model.create_infer_request(), x.contiguous().numpy()
     return lambda: request.infer(data, share_inputs=True, share_outputs=True)[0], torch.from_numpy
 

@@ -19,7 +19,9 @@ def draw(family):
     else:
         dilation = random.choice([1, 1, 1, 2, 4, 16] if rank == 1 else [1, 1, 1, 2])
         lines = [[k] for k in (2, 3, 3, 4, 5, 7, 9, 13, 31)]
-        kernel = random.choice(lines if rank == 1 else [[3, 3]] * 4 + [[5, 5], [7, 7], [1, 7], [3, 1]])
+        kernel = random.choice(
+            lines if rank == 1 else [[3, 3]] * 4 + [[5, 5], [7, 7], [1, 7], [3, 1]]
+        )
     outputs = [int(2 ** random.uniform(*((6, 16) if rank == 1 else (3, 7)))) for _ in kernel]
     channels, filters = random.choices(CHANNELS, k=2)
     work = channels * filters

@@ -1,5 +1,6 @@
 """Times contestants in turns, and reports."""
 
+import functools
 import math
 import platform
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 import torch
 
 import torch_im2col
+from torch_im2col._extension import _C
 
 
 def best_times(contestants, seconds=0.15, rounds=3):
@@ -23,6 +25,12 @@ def best_times(contestants, seconds=0.15, rounds=3):
                 best[name] = min(best[name], time.perf_counter() - start)
                 calls += 1
     return best
+
+
+def fma_peak(int8=False):
+    """One core's billions of operations a second, counting a multiply and an add as two."""
+    spin = functools.partial(_C.spin_fmas, 200_000, int8)
+    return 2e-9 * spin() / best_times({"peak": spin})["peak"]
 
 
 def describe_machine():

@@ -42,3 +42,22 @@ def assert_runs_on_our_kernels(function):
 
 def assert_runs_on_aten(function):
     assert "aten::convolution" in ops_run_by(function)
+
+
+def levels(dtype, *shape):
+    return torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max + 1, shape, dtype=dtype)
+
+
+def int8_function(layout):
+    return getattr(torch_im2col, f"quantized_conv{len(layout) - 2}d_{layout.lower()}")
+
+
+def int8_formula(x, weight, bias, stride, padding, dilation, groups, *numbers):
+    """Channels first. float64 holds these integer sums exactly."""
+    input_zero_point, weight_zero_point, bias_scale, output_scale, output_zero_point = numbers
+    ones = [1] * (x.dim() - 2)
+    centred = weight.double() - torch.as_tensor(weight_zero_point).view(-1, 1, *ones)
+    sums = exact(x.double() - input_zero_point, centred, bias, stride, padding, dilation, groups)
+    scaled = sums.float() * torch.as_tensor(bias_scale).float().view(-1, *ones)
+    y = (scaled * torch.tensor(1 / float(output_scale))).round() + output_zero_point
+    return y.clamp(torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max).to(x.dtype)

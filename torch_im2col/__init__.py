@@ -5,16 +5,34 @@ from ._freezing import freeze
 from ._functional import conv1d, conv2d
 from ._modules import Conv1d, Conv2d
 from ._planning import Plan, cpu_capability, plan
+from ._quantization import load_quantized, quantization_report, quantize
+from ._quantized import (
+    QuantizedConv1d,
+    QuantizedConv2d,
+    quantized_conv1d_ncl,
+    quantized_conv1d_nlc,
+    quantized_conv2d_nchw,
+    quantized_conv2d_nhwc,
+)
 
 __all__ = [
     "Conv1d",
     "Conv2d",
     "Plan",
+    "QuantizedConv1d",
+    "QuantizedConv2d",
     "conv1d",
     "conv2d",
     "convert",
     "cpu_capability",
     "freeze",
+    "load_quantized",
     "plan",
+    "quantization_report",
+    "quantize",
+    "quantized_conv1d_ncl",
+    "quantized_conv1d_nlc",
+    "quantized_conv2d_nchw",
+    "quantized_conv2d_nhwc",
     "revert",
 ]

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from ._arguments import default_layout, encode_algorithm, encode_options
-from ._modules import Conv1d, Conv2d, Routed, Routed1d, Routed2d
+from ._modules import INT8_BUFFERS, Conv1d, Conv2d, Routed, Routed1d, Routed2d
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -83,7 +83,7 @@ def convert(model: Model, *, algorithm: str | None = None) -> Model:
 
 
 def revert(model: Model) -> Model:
-    """Undoes `convert` and `freeze`, in place. Folded parametrisations stay folded.
+    """Undoes `convert`, `freeze` and `quantize`, in place. Folded parametrisations stay folded.
 
     >>> type(revert(convert(nn.Conv1d(2, 2, 3)))) is nn.Conv1d
     True
@@ -91,6 +91,9 @@ def revert(model: Model) -> Model:
     for module in convolutions(model):
         state = vars(module)
         state.pop("_im2col_snapshot", None)
+        state.pop("_im2col_decision", None)
+        for name in INT8_BUFFERS:
+            module._buffers.pop(name, None)
         for name in state.pop("_im2col_trainable", ()):
             parameter = getattr(module, name)
             if parameter is not None:

@@ -22,18 +22,12 @@ def _output_is_channels_last(input: Tensor, weight: Tensor, rank: int) -> bool:
     return (input_counts and _is_channels_last(input, rank)) or _is_channels_last(weight, rank)
 
 
-def conv(input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings) -> Tensor:
+def output(input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings) -> Tensor:
     sizes = [*input.shape, *weight.shape, *s.stride, *s.padding, *s.dilation, s.groups]
     bias_shape = None if bias is None else bias.shape
     # With symbolic sizes, the real op reports bad arguments when it runs.
     if all(isinstance(size, int) for size in [*sizes, *(bias_shape or ())]):
         _C.plan(input.shape, weight.shape, bias_shape, *s[:6], s.algorithm, False)
-    for name, x in (("weight", weight), ("bias", bias)):
-        if x is not None and (x.device, x.dtype) != (input.device, input.dtype):
-            raise RuntimeError(
-                f"{name} must be {input.dtype} on {input.device}, like the input, "
-                f"got {x.dtype} on {x.device}"
-            )
     rank = len(s.stride)
     torch._check(
         weight.dim() == rank + 2 and input.dim() in (rank + 1, rank + 2),
@@ -55,3 +49,13 @@ def conv(input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings) -> Ten
     channel = len(batch)
     order = [dim for dim in range(len(shape)) if dim != channel] + [channel]
     return torch.empty_permuted(shape, order, dtype=input.dtype, device=input.device)
+
+
+def conv(input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings) -> Tensor:
+    for name, x in (("weight", weight), ("bias", bias)):
+        if x is not None and (x.device, x.dtype) != (input.device, input.dtype):
+            raise RuntimeError(
+                f"{name} must be {input.dtype} on {input.device}, like the input, "
+                f"got {x.dtype} on {x.device}"
+            )
+    return output(input, weight, bias, s)

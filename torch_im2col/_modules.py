@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.nn.modules.conv import _ConvNd
 
-from . import _ops
+from . import _ops, _quantized_ops
 from ._activations import Activation
 from ._arguments import (
     PADDING_MODES,
@@ -21,7 +21,10 @@ from ._arguments import (
     encode_options,
     make_settings,
 )
-from ._snapshot import Snapshot, give_version_counters
+from ._snapshot import HoldsSnapshot
+
+# The buffers that make a layer run in int8. Saved state_dicts hold these names.
+INT8_BUFFERS = "int8_input_scale", "int8_input_zero_point"
 
 
 def _settings(
@@ -41,7 +44,7 @@ def _cached_settings(*attributes: Any) -> tuple[Settings, Tensor | None]:
     return settings, _ops.pack_settings(settings)
 
 
-class Routed(_ConvNd):
+class Routed(HoldsSnapshot, _ConvNd):
     """Sends a module's convolution to our kernels.
 
     It also goes into the ancestry of users' subclasses, so its own names all have one prefix.
@@ -49,7 +52,7 @@ class Routed(_ConvNd):
 
     _im2col_rank: ClassVar[int]
     _im2col_options: Options
-    _im2col_snapshot: Snapshot | None = None
+    _im2col_observer: Callable[[Tensor, Tensor, Tensor | None, Settings], Tensor] | None = None
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding, mode = self.padding, self.padding_mode
@@ -65,37 +68,17 @@ class Routed(_ConvNd):
                 settings, packed = _cached_settings(*attributes)
             except TypeError:  # an attribute has been set to a list, which has no hash
                 settings, packed = _settings(*attributes), None
+        if self._im2col_observer is not None:
+            return self._im2col_observer(input, weight, bias, settings)
         snapshot = self._im2col_snapshot
         # A subclass may pass a weight that it has just computed.
-        if snapshot is None or weight is not self._parameters.get("weight"):
-            return _ops.conv(input, weight, bias, settings, None, packed)
-        return _ops.conv(input, weight, bias, settings, snapshot.number, packed)
-
-    # The op sees a new address or version. These three cover the rest, and free memory early.
-
-    def _im2col_drop_packed_weights(self) -> None:
-        if self._im2col_snapshot is not None:
-            self._im2col_snapshot = Snapshot()
-
-    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
-        super().register_parameter(name, param)
-        self._im2col_drop_packed_weights()
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        if self._im2col_snapshot is None:
-            return super()._apply(*args, **kwargs)
-        self._im2col_drop_packed_weights()
-        with torch.inference_mode(False):
-            return super()._apply(*args, **kwargs)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self._im2col_snapshot is not None:
-            give_version_counters([self])
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self._im2col_drop_packed_weights()
+        number = None
+        if snapshot is not None and weight is self._parameters.get("weight"):
+            number = snapshot.number
+        if INT8_BUFFERS[0] in self._buffers:
+            quantization = [getattr(self, name) for name in INT8_BUFFERS]
+            return _quantized_ops.conv_in_int8(input, weight, bias, quantization, settings, number)
+        return _ops.conv(input, weight, bias, settings, number, packed)
 
 
 class Routed1d(Routed, nn.Conv1d):
@@ -147,7 +130,8 @@ class _WithOptions(Routed):
 
     def extra_repr(self) -> str:
         frozen = "" if self._im2col_snapshot is None else ", frozen"
-        return f"{super().extra_repr()}{self._im2col_repr}{frozen}"
+        int8 = ", int8" if INT8_BUFFERS[0] in self._buffers else ""
+        return f"{super().extra_repr()}{self._im2col_repr}{frozen}{int8}"
 
 
 class Conv1d(_WithOptions, Routed1d):

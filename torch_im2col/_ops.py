@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_autocast_enabled, is_grad_enabled, nn
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.jit._trace import is_tracing
 
 from . import _activations, _aten, _fake
 from ._arguments import Settings
@@ -58,7 +59,7 @@ class _Conv(torch.autograd.Function):
         )
 
 
-def _needs_autograd(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+def needs_autograd(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return forward_ad._current_level >= 0 or (
         is_grad_enabled()
         and (
@@ -70,7 +71,7 @@ def _needs_autograd(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 def _differentiable_conv(
     input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings, snapshot: Tensor | None
 ) -> Tensor:
-    if not _needs_autograd(input, weight, bias):
+    if not needs_autograd(input, weight, bias):
         return _conv_no_grad(input, weight, bias, *s, snapshot)
     input, s = _aten.with_even_zero_padding(input, s)
     linear = s._replace(activation=_activations.NONE) if s.activation else s
@@ -102,6 +103,18 @@ def _check_types(input: Any, weight: Any, bias: Any) -> None:
             raise RuntimeError(f"{name} must have the input's dtype {input.dtype}, got {x.dtype}")
 
 
+def runs_here(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    return (
+        _is_readable(input)
+        and _is_readable(weight)
+        and (bias is None or _is_readable(bias))
+        and not is_autocast_enabled("cpu")
+        and not _are_functorch_transforms_active()
+        # TorchScript has no symbolic ints, so it cannot hold our ops.
+        and not is_tracing()
+    )
+
+
 def pack_settings(s: Settings) -> Tensor:
     """`PackedSettings` in C++. Worth making for settings that are used again."""
     spare = [0] * (2 - len(s.stride))
@@ -119,20 +132,17 @@ def conv(
     packed_settings: Tensor | None = None,
 ) -> Tensor:
     """Runs on our kernels if they take these tensors, and on aten if not."""
-    if is_autocast_enabled("cpu") or _are_functorch_transforms_active():
-        return _aten.conv(input, weight, bias, s)
-    if not (_is_readable(input) and _is_readable(weight) and (bias is None or _is_readable(bias))):
-        _check_types(input, weight, bias)
+    if not runs_here(input, weight, bias):
+        if not is_autocast_enabled("cpu"):
+            _check_types(input, weight, bias)
         return _aten.conv(input, weight, bias, s)
     # A saved graph must not refer to this process's packed weights.
     if packed_settings is None and torch.compiler.is_compiling():
         return _conv(input, weight, bias, *s, None if torch.compiler.is_exporting() else snapshot)
-    if _is_tracing():  # TorchScript has no symbolic ints, so it cannot hold our op
-        return _aten.conv(input, weight, bias, s)
     if (
         packed_settings is None
         or _len_torch_dispatch_stack()
-        or _needs_autograd(input, weight, bias)
+        or needs_autograd(input, weight, bias)
     ):
         return _differentiable_conv(input, weight, bias, s, snapshot)
     return _conv_eager(input, weight, bias, packed_settings, snapshot)

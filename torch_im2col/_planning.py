@@ -70,7 +70,7 @@ def plan(
 def cpu_capability() -> str:
     """The instruction set in use, which the variable `TORCH_IM2COL_ISA` can cap.
 
-    >>> cpu_capability() in ("avx512", "avx2", "neon", "portable")
+    >>> cpu_capability().partition("_")[0] in ("avx512", "avx2", "neon", "portable")
     True
     """
     return _C.cpu_capability()

@@ -1,10 +1,10 @@
-"""A frozen layer's hold on its packed weights."""
+"""A layer's hold on its packed weights."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ._extension import _C
 
@@ -26,10 +26,49 @@ class Snapshot:
 def give_version_counters(modules: Iterable[nn.Module]) -> None:
     """Copies weights made under `inference_mode`. Edits to those do not show, so the op would
     have to pack them on every call."""
-    copies: dict[torch.Tensor, nn.Parameter] = {}
+    copies: dict[Tensor, Tensor] = {}
     with torch.inference_mode(False):
         for module in modules:
-            weight = module._parameters.get("weight")
+            home: dict[str, Any] = (
+                module._buffers if "weight" in module._buffers else module._parameters
+            )
+            weight = home.get("weight")
             if weight is not None and weight.is_inference():
-                copy = nn.Parameter(weight.detach().clone(), weight.requires_grad)
-                module._parameters["weight"] = copies.setdefault(weight, copy)
+                copy = weight.detach().clone()
+                if isinstance(weight, nn.Parameter):
+                    copy = nn.Parameter(copy, weight.requires_grad)
+                home["weight"] = copies.setdefault(weight, copy)
+
+
+class HoldsSnapshot(nn.Module):
+    """The op sees a new address or version. These methods cover the rest, and free memory early."""
+
+    _im2col_snapshot: Snapshot | None = None
+
+    def _im2col_drop_packed_weights(self) -> None:
+        if self._im2col_snapshot is not None:
+            self._im2col_snapshot = Snapshot()
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        self._im2col_drop_packed_weights()
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        super().register_buffer(name, tensor, persistent)
+        self._im2col_drop_packed_weights()
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        if self._im2col_snapshot is None:
+            return super()._apply(*args, **kwargs)
+        self._im2col_drop_packed_weights()
+        with torch.inference_mode(False):
+            return super()._apply(*args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._im2col_snapshot is not None:
+            give_version_counters([self])
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._im2col_drop_packed_weights()

@@ -11,9 +11,12 @@ constexpr Index kKeptPackedBytes = 32 << 20;
 
 const KernelTable& kernels_for([[maybe_unused]] const std::string& instruction_set) {
 #if defined(__x86_64__)
+  if (instruction_set == "avx512_vnni") return kAvx512VnniKernels;
+  if (instruction_set == "avx2_vnni") return kAvx2VnniKernels;
   if (instruction_set == "avx512") return kAvx512Kernels;
   if (instruction_set == "avx2") return kAvx2Kernels;
 #elif defined(__aarch64__)
+  if (instruction_set == "neon_dot") return kNeonDotKernels;
   if (instruction_set == "neon") return kNeonKernels;
 #endif
   return kPortableKernels;
@@ -53,6 +56,7 @@ struct Question {
   Layouts layouts;
   Index request = 0;
   bool frozen = false;
+  bool int8 = false;
   Index threads = 0;
   bool operator==(const Question&) const = default;
 };
@@ -75,7 +79,8 @@ const Answer& plan(const Question& q) {
   }
   Answer& answer = answers[hash >> (64 - kSlotBits)];
   if (answer.question != q) {
-    const Algorithm algorithm = choose_algorithm(g, machine().cpu, q.frozen, q.request);
+    const Algorithm algorithm =
+        q.int8 ? int8_algorithm(g) : choose_algorithm(g, machine().cpu, q.frozen, q.request);
     answer = {q, algorithm, make_schedule(g, algorithm, machine().cpu, q.layouts, q.threads)};
   }
   return answer;
@@ -87,7 +92,9 @@ const Machine& machine() {
   static const Machine machine = [] {
     const std::string name = choose_instruction_set();
     const KernelTable& kernels = kernels_for(name);
-    return Machine{name, kernels, {kernels.lanes, kernels.panel_floats, l2_cache_bytes()}};
+    return Machine{name,
+                   kernels,
+                   {kernels.lanes, kernels.panel_floats, kernels.word_channels, l2_cache_bytes()}};
   }();
   return machine;
 }
@@ -96,11 +103,16 @@ Job make_job(const Problem& problem, Index algorithm_request, bool frozen, Index
   Job job{problem, {}, {}};
   give_a_channel(job);
   lengthen_x(job);
+  if (job.quantization != nullptr) {
+    job.int8_channels = job.geometry.channels;
+    job.geometry = in_words(job.geometry, machine().cpu);
+  }
   const Geometry& g = job.geometry;
   const Layouts layouts{.input_channels_last = channels_innermost(job.input, g.x),
                         .output_channels_last = channels_innermost(job.output, g.x),
                         .input_row_stride = job.input.x == 1 ? job.input.channel : 0};
-  const Answer& answer = plan({g, layouts, algorithm_request, frozen, threads});
+  const Answer& answer =
+      plan({g, layouts, algorithm_request, frozen, job.quantization != nullptr, threads});
   job.algorithm = answer.algorithm;
   job.schedule = answer.schedule;
   return job;

@@ -21,7 +21,11 @@ class PackedForms {
     const Key key = a.tiled()
                         ? Key{g.groups,   g.filters, g.channels, a.y.tile,  g.y.kernel,
                               g.y.stride, a.x.tile,  g.x.kernel, g.x.stride}
-                        : Key{g.groups, g.filters, g.channels, kNoTile, g.taps(), a.taps_outermost};
+                        : Key{g.groups,         g.filters,
+                              g.channels,       kNoTile,
+                              g.taps(),         a.taps_outermost,
+                              a.int8,           a.int8 ? Index(job.quantization->fingerprint) : 0,
+                              job.int8_channels};
     const std::lock_guard lock(mutex_);
     auto form = forms_.find(key);
     if (form == forms_.end()) {

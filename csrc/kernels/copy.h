@@ -16,9 +16,9 @@ struct Matrix {
   Matrix transposed() const { return {data, column, row}; }
 };
 
-// `count` floats that lie kStep apart.
-template <int kStep>
-IM2COL_INLINE Vec load_spaced(const float* from, Index count) {
+// `count` elements that lie kStep apart.
+template <int kStep, class T>
+IM2COL_INLINE Vec load_spaced(const T* from, Index count) {
   if constexpr (kStep == 1) {
     return load_first(from, count);
   } else {
@@ -28,8 +28,8 @@ IM2COL_INLINE Vec load_spaced(const float* from, Index count) {
   }
 }
 
-template <int kStep>
-void copy_rows(Matrix<const float> from, Matrix<float> to, Index rows, Index columns) {
+template <int kStep, class To>
+void copy_rows(Matrix<const float> from, Matrix<To> to, Index rows, Index columns) {
   const Index whole = columns / kLanes * kLanes;
   for (Index row = 0; row < rows; ++row, from.data += from.row, to.data += to.row) {
     for (Index i = 0; i < whole; i += kLanes) {
@@ -43,8 +43,8 @@ void copy_rows(Matrix<const float> from, Matrix<float> to, Index rows, Index col
   }
 }
 
-template <int kStep, bool kWhole>
-IM2COL_INLINE void transpose_square(const float* from, Index from_column, float* to, Index to_row,
+template <int kStep, bool kWhole, class To>
+IM2COL_INLINE void transpose_square(const float* from, Index from_column, To* to, Index to_row,
                                     Index rows, Index columns) {
   Vec square[kLanes];
   unroll<kLanes>([&](auto i) IM2COL_LAMBDA {
@@ -67,29 +67,32 @@ IM2COL_INLINE void transpose_square(const float* from, Index from_column, float*
 }
 
 // Walks along the side with the wider stride, so that only kLanes distant streams are open.
-template <int kStep>
-void copy_transposing(Matrix<const float> from, Matrix<float> to, Index rows, Index columns) {
+template <int kStep, class To>
+void copy_transposing(Matrix<const float> from, Matrix<To> to, Index rows, Index columns) {
   constexpr Index kPrefetchFloats = 4 * kLineFloats;
   const bool along_rows = from.column > to.row;
   const Index stream_stride = max(from.column, to.row);
   const Index outer_end = along_rows ? columns : rows, inner_end = along_rows ? rows : columns;
   // A short first square aligns the rest. Streams a power of two apart evict each other from L1,
   // so a vector that straddled two lines would fetch each of them twice.
-  const auto address = reinterpret_cast<std::uintptr_t>(along_rows ? from.data : to.data);
+  const auto address =
+      along_rows ? std::uintptr_t(from.data) / sizeof(float) : std::uintptr_t(to.data) / sizeof(To);
   const bool aligns = kStep == 1 && stream_stride % kLanes == 0 && inner_end > 4 * kLanes;
   // Such streams would evict their prefetched lines too.
   const bool prefetches = inner_end > kPrefetchFloats && stream_stride % kPageFloats != 0;
-  const Index lead = kLanes - (aligns ? address / sizeof(float) % kLanes : 0);
+  const Index lead = kLanes - (aligns ? address % kLanes : 0);
   for (Index outer = 0; outer < outer_end; outer += kLanes) {
     const Index across = min(outer_end - outer, kLanes);
     for (Index inner = 0, along; inner < inner_end; inner += along) {
       along = min(inner_end - inner, inner == 0 ? lead : kLanes);
       const Index row = along_rows ? inner : outer, column = along_rows ? outer : inner;
       const float* source = from.data + row * kStep + column * from.column;
-      float* target = to.data + row * to.row + column;
+      To* target = to.data + row * to.row + column;
       if (prefetches) {
-        const float* ahead = (along_rows ? source : target) + kPrefetchFloats;
-        for (Index i = 0; i < across; ++i) __builtin_prefetch(ahead + i * stream_stride, 0, 2);
+        const char* ahead = (along_rows ? (const char*)source : (const char*)target) +
+                            kPrefetchFloats * sizeof(float);
+        const Index stride = stream_stride * (along_rows ? sizeof(float) : sizeof(To));
+        for (Index i = 0; i < across; ++i) __builtin_prefetch(ahead + i * stride, 0, 2);
       }
       if (along == kLanes && across == kLanes) {
         transpose_square<kStep, true>(source, from.column, target, to.row, kLanes, kLanes);
@@ -101,10 +104,13 @@ void copy_transposing(Matrix<const float> from, Matrix<float> to, Index rows, In
   }
 }
 
-void copy_matrix(Matrix<const float> from, Matrix<float> to, Index rows, Index columns) {
+// To bytes, it copies the low byte of each float's bits.
+template <class To = float>
+void copy_matrix(Matrix<const float> from, Matrix<std::type_identity_t<To>> to, Index rows,
+                 Index columns) {
   if (to.row == 1 && (to.column != 1 || columns == 1)) {
-    return copy_matrix(from.transposed(), {to.data, columns == 1 ? 0 : to.column, 1}, columns,
-                       rows);
+    return copy_matrix<To>(from.transposed(), {to.data, columns == 1 ? 0 : to.column, 1}, columns,
+                           rows);
   }
   if (to.column == 1) {
     if (from.column == 1) return copy_rows<1>(from, to, rows, columns);
@@ -114,7 +120,9 @@ void copy_matrix(Matrix<const float> from, Matrix<float> to, Index rows, Index c
   }
   for (Index row = 0; row < rows; ++row) {
     for (Index column = 0; column < columns; ++column) {
-      to.data[row * to.row + column * to.column] = from.data[row * from.row + column * from.column];
+      const float value = from.data[row * from.row + column * from.column];
+      using Same = std::conditional_t<std::is_same_v<To, float>, float, std::uint32_t>;
+      to.data[row * to.row + column * to.column] = __builtin_bit_cast(Same, value);
     }
   }
 }

@@ -17,6 +17,7 @@ void multiply_plain(const Job& job, char* scratch, const Panel& panel, const flo
   const Schedule& s = job.schedule;
   const Index block = job.algorithm.sum_block;
   float* chunk = buffer(scratch, s.workspace.weight_chunk);
+  p.int8 = job.algorithm.int8;
   p.columns = panel.filters;
   p.depth = job.geometry.depth();
   p.a_depth = buffer<Index>(scratch, s.workspace.depth_offsets);
@@ -34,20 +35,13 @@ void multiply_plain(const Job& job, char* scratch, const Panel& panel, const flo
 class FilterLanesDriver {
  public:
   FilterLanesDriver(const Job& job, char* scratch)
-      : job_(job), s_(job.schedule), scratch_(scratch), strides_(input_strides(job)) {
+      : job_(job), s_(job.schedule), scratch_(scratch) {
     fill_input_offsets(job, buffer<Index>(scratch, s_.workspace.depth_offsets));
   }
 
   void stage(const Block& block) {
     input_ = stage_input(job_, block, scratch_);
-    Index* offset = buffer<Index>(scratch_, s_.workspace.row_offsets);
-    const Index columns = block.x.tiles, x_step = s_.x.output_shift * strides_.x;
-    for (Index image = 0; image < block.images; ++image) {
-      for (Index y = 0; y < block.y.tiles; ++y) {
-        const Index line = image * strides_.image + y * s_.y.output_shift * strides_.y;
-        for (Index x = 0; x < columns; ++x) *offset++ = line + x * x_step;
-      }
-    }
+    fill_window_offsets(job_, block, buffer<Index>(scratch_, s_.workspace.row_offsets));
   }
 
   void compute(const Block& block, const Panel& panel) {
@@ -71,7 +65,6 @@ class FilterLanesDriver {
   const Job& job_;
   const Schedule& s_;
   char* scratch_;
-  BlockStrides strides_;
   const float* input_ = nullptr;
 };
 

@@ -27,8 +27,10 @@ Lattice merge_bands(Lattice l, Index band_stride, Index item_stride) {
 }
 
 // Both matrices have a row for each position and a column for each channel.
-void gather_run(const Geometry& g, Matrix<const float> line, Matrix<float> to, Index channels,
-                Index first, Index count, Index step) {
+template <class Reader>
+void gather_run(const Geometry& g, const Reader& reader,
+                Matrix<const typename Reader::Element> line, Matrix<float> to, Index first,
+                Index count, Index step) {
   const Index begin = min(ceil_div(max(-first, 0), step), count);
   const Index end = clamp(ceil_div(max(g.x.input - first, 0), step), begin, count);
   const auto target = [&](Index i) {
@@ -36,12 +38,12 @@ void gather_run(const Geometry& g, Matrix<const float> line, Matrix<float> to, I
   };
   const auto copy = [&](Index i, Index position, Index items) {
     const Index row = items > 1 ? line.row * step : line.row;
-    copy_matrix({line.data + position * line.row, row, line.column}, target(i), items, channels);
+    reader.copy({line.data + position * line.row, row, line.column}, target(i), items);
   };
   const auto pad = [&](Index i, Index stop) {
     for (; i < stop; ++i) {
       const Index position = source_position(first + i * step, g.x, g.padding_mode);
-      if (position == kZeroPosition) return zero_matrix(target(i), stop - i, channels);
+      if (position == kZeroPosition) return reader.pad(target(i), stop - i);
       copy(i, position, 1);
     }
   };
@@ -55,11 +57,23 @@ const float* first_input(const Job& job, const Block& block) {
          block.group * job.geometry.channels * job.input.channel;
 }
 
-void gather(const Job& job, const Block& block, float* staged) {
+// Says where a block's channels start, and how to copy them or fill in their padding.
+struct FloatReader {
+  using Element = float;
+  const float* first;
+  Index channels;
+
+  void copy(Matrix<const float> from, Matrix<float> to, Index positions) const {
+    copy_matrix(from, to, positions, channels);
+  }
+  void pad(Matrix<float> to, Index positions) const { zero_matrix(to, positions, channels); }
+};
+
+template <class Reader>
+void gather(const Job& job, const Block& block, const Reader& reader, float* staged) {
   const Geometry& g = job.geometry;
   const View<const float>& input = job.input;
   const BlockStrides& to = job.schedule.staged;
-  const Index channels = block.groups * g.channels;
   const Lattice &y = block.y.inputs, x = merge_bands(block.x.inputs, to.x_band, to.x);
   for (Index image = 0; image < block.images; ++image) {
     for (Index y_band = 0; y_band < y.bands; ++y_band) {
@@ -71,10 +85,10 @@ void gather(const Job& job, const Block& block, float* staged) {
               staged + image * to.image + y_band * to.y_band + item * to.y + x_band * to.x_band,
               to.x, to.channel};
           if (row == kZeroPosition) {
-            zero_matrix(target, x.run, channels);
+            reader.pad(target, x.run);
           } else {
-            const float* line = first_input(job, block) + image * input.image + row * input.y;
-            gather_run(g, {line, input.x, input.channel}, target, channels,
+            const auto* line = reader.first + image * input.image + row * input.y;
+            gather_run(g, reader, {line, input.x, input.channel}, target,
                        x.first + x_band * x.band_step, x.run, x.step);
           }
         }
@@ -111,8 +125,21 @@ const float* stage_input(const Job& job, const Block& block, char* scratch) {
            block.x.inputs.first * job.input.x;
   }
   float* staged = buffer(scratch, job.schedule.workspace.staged);
-  gather(job, block, staged);
+  gather(job, block, FloatReader{first_input(job, block), block.groups * job.geometry.channels},
+         staged);
   return staged;
+}
+
+// Where the window of each of a block's plain outputs starts.
+void fill_window_offsets(const Job& job, const Block& block, Index* offset) {
+  const BlockStrides strides = input_strides(job);
+  const Index columns = block.x.tiles, x_step = job.schedule.x.output_shift * strides.x;
+  for (Index image = 0; image < block.images; ++image) {
+    for (Index y = 0; y < block.y.tiles; ++y) {
+      const Index line = image * strides.image + y * job.schedule.y.output_shift * strides.y;
+      for (Index x = 0; x < columns; ++x) *offset++ = line + x * x_step;
+    }
+  }
 }
 
 void fill_input_offsets(const Job& job, Index* offsets) {

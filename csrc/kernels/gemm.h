@@ -20,6 +20,7 @@ enum class Form {
 
 struct Product {
   Form form = Form::kPitchedB;
+  bool int8 = false;  // the floats of a and b are really words of int8, and the others int32
   Index rows = 0;
   Index columns = 0;  // at most widest_product(rows)
   Index depth = 0;
@@ -56,19 +57,37 @@ constexpr Index widest_product(Index rows) {
   return rows <= max_rows(2 * kPanelVectors) ? 2 * kPanelFloats : kPanelFloats;
 }
 
+struct FloatMath {
+  using Lanes = Vec;
+  IM2COL_INLINE static Vec broadcast(const float* from) { return splat(*from); }
+  IM2COL_INLINE static Vec multiply_add(Vec a, Vec b, Vec sum) { return fma(a, b, sum); }
+  IM2COL_INLINE static Vec add(Vec a, Vec b) { return a + b; }
+};
+
+// Sums wrap around, so they end up right whenever the final result fits.
+struct Int8Math {
+  using Lanes = Bits;
+  IM2COL_INLINE static Bits broadcast(const float* from) {
+    return Bits{} + __builtin_bit_cast(std::int32_t, *from);
+  }
+  IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, a, b); }
+  IM2COL_INLINE static Bits add(Bits a, Bits b) { return (Bits)((Words)a + (Words)b); }
+};
+
 // The microkernel, on `tiles` register tiles of kRows x kVectors from `first_row` down.
-template <int kRows, int kVectors, Form kForm>
+template <int kRows, int kVectors, Form kForm, class Math>
 void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefetch_step) {
+  using V = typename Math::Lanes;
   constexpr bool kIndexedB = kForm == Form::kIndexedB;
   const Index depth = p.depth, b_pitch = p.b_pitch, addend_pitch = p.addend_pitch,
               c_pitch = p.c_pitch, last_lanes = p.columns - (kVectors - 1) * kLanes;
   const float* prefetch = p.prefetch + first_row / kRows * depth * prefetch_step;
   for (Index row = first_row; tiles > 0; --tiles, row += kRows) {
     const float* a[kRows];
-    Vec sums[kRows][kVectors];
+    V sums[kRows][kVectors];
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
       a[i] = p.a + p.a_rows[row + i];
-      unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] = Vec{}; });
+      unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] = V{}; });
     });
     const float* b_row = p.b;
     const Index *a_depth = p.a_depth, *b_depth = p.b_depth, *const end = a_depth + depth;
@@ -86,8 +105,8 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         const float* b = kIndexedB ? b_row + *b_depth++ : b_row;
         const Index offset = *a_depth++;
         const auto b_vector = [&](int j) IM2COL_LAMBDA {
-          return masks_tail && j == kVectors - 1 ? load_first(b + j * kLanes, last_lanes)
-                                                 : load(b + j * kLanes);
+          return (V)(masks_tail && j == kVectors - 1 ? load_first(b + j * kLanes, last_lanes)
+                                                     : load(b + j * kLanes));
         };
         if constexpr (kIndexedB) {
           __builtin_prefetch(b + ahead, 0, 2);
@@ -100,22 +119,23 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         }
         if constexpr (!kIndexedB) b_row += b_pitch;
         if constexpr (kIndexedB && kRows < kVectors) {
-          Vec column[kRows];
-          unroll<kRows>([&](auto i) IM2COL_LAMBDA { column[i] = splat(a[i][offset]); });
+          V column[kRows];
+          unroll<kRows>([&](auto i) IM2COL_LAMBDA { column[i] = Math::broadcast(a[i] + offset); });
           unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
-            const Vec v = b_vector(j);
-            unroll<kRows>([&](auto i)
-                              IM2COL_LAMBDA { sums[i][j] = fma(column[i], v, sums[i][j]); });
+            const V v = b_vector(j);
+            unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+              sums[i][j] = Math::multiply_add(column[i], v, sums[i][j]);
+            });
           });
         } else {
-          Vec v[kVectors];
+          V v[kVectors];
           unroll<kVectors>([&](auto j) IM2COL_LAMBDA { v[j] = b_vector(j); });
           unroll<kRows>([&](auto i) IM2COL_LAMBDA {
             const float* from = a[i] + offset;
             unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
-              const Vec element =
-                  kForm == Form::kLanewiseA ? load(from + j * kLanes) : splat(*from);
-              sums[i][j] = fma(element, v[j], sums[i][j]);
+              const V element =
+                  kForm == Form::kLanewiseA ? (V)load(from + j * kLanes) : Math::broadcast(from);
+              sums[i][j] = Math::multiply_add(element, v[j], sums[i][j]);
             });
           });
         }
@@ -135,31 +155,35 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
       } while (a_depth != end);
     }
 
-    if (addend_pitch == Product::kOnePerRow) {
+    if (kIndexedB && addend_pitch == Product::kOnePerRow) {
       unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-        unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] += p.addend[row + i]; });
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+          sums[i][j] = Math::add(sums[i][j], Math::broadcast(p.addend + row + i));
+        });
       });
     } else if (p.addend != nullptr) {
       const float* addend = p.addend + row * addend_pitch;
       unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-        unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] += load(addend + j * kLanes); });
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+          sums[i][j] = Math::add(sums[i][j], (V)load(addend + j * kLanes));
+        });
         addend += addend_pitch;
       });
     }
     float* c = p.c + row * c_pitch;
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-      unroll<kVectors - 1>([&](auto j) IM2COL_LAMBDA { store(c + j * kLanes, sums[i][j]); });
+      unroll<kVectors - 1>([&](auto j) IM2COL_LAMBDA { store(c + j * kLanes, (Vec)sums[i][j]); });
       if (last_lanes == kLanes) {
-        store(c + (kVectors - 1) * kLanes, sums[i][kVectors - 1]);
+        store(c + (kVectors - 1) * kLanes, (Vec)sums[i][kVectors - 1]);
       } else {
-        store_first(c + (kVectors - 1) * kLanes, sums[i][kVectors - 1], last_lanes);
+        store_first(c + (kVectors - 1) * kLanes, (Vec)sums[i][kVectors - 1], last_lanes);
       }
       c += c_pitch;
     });
   }
 }
 
-template <Form kForm>
+template <Form kForm, class Math>
 struct Microkernels {
   void (*by_shape[2 * kPanelVectors][max_rows(1)])(const Product&, Index, Index, Index) = {};
 
@@ -167,7 +191,7 @@ struct Microkernels {
 
   template <int kRows, int kVectors>
   consteval void fill() {
-    by_shape[kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, kForm>;
+    by_shape[kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, kForm, Math>;
     constexpr bool kWide = kVectors > kPanelVectors;
     if constexpr (kRows < max_rows(kWide ? 2 * kPanelVectors : kVectors)) {
       fill<kRows + 1, kVectors>();
@@ -177,15 +201,23 @@ struct Microkernels {
   }
 };
 
+template <Form kForm, class Math>
+constexpr Microkernels<kForm, Math> kMicrokernels;
+
+const auto& microkernels_for(const Product& p) {
+  if (p.form == Form::kIndexedB) return kMicrokernels<Form::kIndexedB, FloatMath>.by_shape;
+  if (p.form == Form::kPitchedB) {
+    return p.int8 ? kMicrokernels<Form::kPitchedB, Int8Math>.by_shape
+                  : kMicrokernels<Form::kPitchedB, FloatMath>.by_shape;
+  }
+  return p.int8 ? kMicrokernels<Form::kLanewiseA, Int8Math>.by_shape
+                : kMicrokernels<Form::kLanewiseA, FloatMath>.by_shape;
+}
+
 // One block of the sum. Rows are shared out evenly, since a short register tile runs slowly.
 void multiply_block(const Product& p) {
-  static constexpr Microkernels<Form::kPitchedB> kPitched;
-  static constexpr Microkernels<Form::kIndexedB> kIndexed;
-  static constexpr Microkernels<Form::kLanewiseA> kLanewise;
   const unsigned vectors = ceil_div(p.columns, kLanes), rows = p.rows;
-  const auto& by_rows = (p.form == Form::kPitchedB   ? kPitched.by_shape
-                         : p.form == Form::kIndexedB ? kIndexed.by_shape
-                                                     : kLanewise.by_shape)[vectors - 1];
+  const auto& by_rows = microkernels_for(p)[vectors - 1];
   const unsigned tallest = max_rows(vectors), tiles = (rows + tallest - 1) / tallest;
   const unsigned height = rows / tiles, taller = rows % tiles;
   const unsigned steps = tiles * p.depth;
@@ -200,7 +232,7 @@ void multiply_block(const Product& p) {
 template <class SelectB>
 IM2COL_INLINE void multiply(const Product& whole, Index block, float* partial, Index partial_pitch,
                             SelectB select) {
-  const Index stretch = 32 * block;
+  const Index stretch = whole.int8 ? whole.depth : 32 * block;
   Product p = whole;
   for (Index begin = 0; begin < whole.depth; begin += stretch) {
     const Index end = min(begin + stretch, whole.depth);

@@ -6,9 +6,10 @@
 namespace im2col {
 namespace {
 
-float* first_output(const Job& job, const Block& block, const Panel& panel) {
+template <class T = float>
+T* first_output(const Job& job, const Block& block, const Panel& panel) {
   const View<float>& out = job.output;
-  return out.data + block.image * out.image + panel.first * out.channel + block.y.first * out.y +
+  return out.as<T>() + block.image * out.image + panel.first * out.channel + block.y.first * out.y +
          block.x.first * out.x;
 }
 
@@ -20,6 +21,7 @@ bool outputs_are_one_run(const Job& job, const Block& block) {
          (block.images == 1 || out.image == block.y.tiles * line);
 }
 
+template <class T = float>
 void scatter(const Job& job, const Block& block, const Panel& panel, Index filters,
              const float* result, const BlockStrides& from) {
   const Geometry& g = job.geometry;
@@ -37,13 +39,13 @@ void scatter(const Job& job, const Block& block, const Panel& panel, Index filte
       const Index row = y_band * y.band_step;
       for (Index item = 0; item < min(y.run, g.y.output - y.first - row); ++item) {
         const float* source = result + image * from.image + y_band * from.y_band + item * from.y;
-        float* line = first_output(job, block, panel) + image * out.image + (row + item) * out.y;
+        T* line = first_output<T>(job, block, panel) + image * out.image + (row + item) * out.y;
         for (Index x_band = 0; x_band < x.bands; ++x_band) {
           const Index column = x_band * x.band_step;
           const Index count = min(x.run, x_end - x.first - column);
           if (count <= 0) break;
-          copy_matrix({source + x_band * from.x_band, from.x, from.channel},
-                      {line + column * out.x, out.x, out.channel}, count, filters);
+          copy_matrix<T>({source + x_band * from.x_band, from.x, from.channel},
+                         {line + column * out.x, out.x, out.channel}, count, filters);
         }
       }
     }

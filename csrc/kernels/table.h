@@ -3,6 +3,7 @@
 
 #include "kernels/filter_lanes.h"
 #include "kernels/position_lanes.h"
+#include "kernels/quantized.h"
 #include "kernels/tiled.h"
 
 namespace im2col {
@@ -12,7 +13,9 @@ void pack(const Job& job, char* scratch, UnitQueue& units) {
   const Schedule& s = job.schedule;
   const WeightPacker packer(job, scratch);
   for (Index unit; units.next(unit);) {
-    packer.pack_panel(Panel(job, unit / s.panels, unit % s.panels));
+    const Index group = unit / s.panels * s.slab_groups;
+    const Panel panel(job, group, unit % s.panels);
+    job.algorithm.int8 ? pack_int8_panel(job, group, panel, scratch) : packer.pack_panel(panel);
   }
 }
 
@@ -34,24 +37,32 @@ void drive(const Job& job, char* scratch, UnitQueue& units) {
 }
 
 void convolve(const Job& job, char* scratch, UnitQueue& units) {
+  if (job.algorithm.int8) return drive<QuantizedDriver>(job, scratch, units);
   if (job.algorithm.tiled()) return drive<TiledDriver>(job, scratch, units);
   if (job.schedule.lanes != Lanes::kPositions) return drive<FilterLanesDriver>(job, scratch, units);
   drive<PositionLanesDriver>(job, scratch, units);
 }
 
-double spin_fmas(Index rounds) {
+template <class Math>
+double spin(Index rounds) {
+  using V = typename Math::Lanes;
   volatile float opaque = 0.5f;
-  const Vec half = splat(opaque);
-  Vec sums[kAccumulators];
-  unroll<kAccumulators>([&](auto i) IM2COL_LAMBDA { sums[i] = splat(opaque); });
+  const V half = (V)splat(opaque);
+  V sums[kAccumulators];
+  unroll<kAccumulators>([&](auto i) IM2COL_LAMBDA { sums[i] = (V)splat(opaque); });
   for (Index round = 0; round < rounds; ++round) {
-    unroll<kAccumulators>([&](auto i) IM2COL_LAMBDA { sums[i] = fma(half, half, sums[i]); });
+    unroll<kAccumulators>([&](auto i)
+                              IM2COL_LAMBDA { sums[i] = Math::multiply_add(half, half, sums[i]); });
   }
-  unroll<kAccumulators>([&](auto i) IM2COL_LAMBDA { opaque = sums[i][0]; });
+  unroll<kAccumulators>([&](auto i) IM2COL_LAMBDA { opaque = ((Vec)sums[i])[0]; });
   return static_cast<double>(rounds) * kAccumulators * kLanes;
 }
 
-constexpr KernelTable kKernels{kLanes, kPanelFloats, pack, convolve, spin_fmas};
+double spin_fmas(Index rounds, bool int8) {
+  return int8 ? spin<Int8Math>(rounds) * kWordChannels : spin<FloatMath>(rounds);
+}
+
+constexpr KernelTable kKernels{kLanes, kPanelFloats, kWordChannels, pack, convolve, spin_fmas};
 
 }  // namespace
 }  // namespace im2col

@@ -78,7 +78,9 @@ struct Panel {
     first = group * job.geometry.filters + number * s.panel_filters;
     filters = min(s.panel_filters, job.geometry.filters - number * s.panel_filters);
     if (s.lanes == Lanes::kGroups) filters = min(s.slab_groups, job.geometry.groups - group);
-    packed = s.packs_ahead ? job.packed + (group * s.panels + number) * s.packed_panel : nullptr;
+    packed = s.packs_ahead
+                 ? job.packed + (group / s.slab_groups * s.panels + number) * s.packed_panel
+                 : nullptr;
   }
 
   Index vectors() const { return ceil_div(filters, kLanes); }

@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "engine/views.h"
 #include "ops/snapshot.h"
+#include "plan/cost.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -38,6 +39,18 @@ py::dict plan(const List& input, const List& weight, const std::optional<List>& 
                   "multiplications_saved"_a = py::int_(py::float_(plain - done)));
 }
 
+// How many times as fast a frozen layer should run in int8, by the cost model.
+double int8_gain(const List& input, const List& weight, const List& stride, const List& padding,
+                 const List& dilation, Index groups, Index padding_mode, bool channels_last,
+                 Index algorithm) {
+  const Geometry g =
+      validate({input, weight, {}, stride, padding, dilation, groups, padding_mode, channels_last});
+  require(g.batch > 0 && g.channels > 0, "input must not be empty, got shape ", Sizes(input));
+  const Cpu& cpu = machine().cpu;
+  return estimate_cycles(g, choose_algorithm(g, cpu, true, algorithm), cpu, true) /
+         estimate_int8_cycles(g, cpu);
+}
+
 // For the benchmarks: c = a b^T on one thread, in blocks of the given sizes.
 using Array = py::array_t<float, py::array::c_style>;
 Array blocked_gemm(const Array& a, const Array& b, Index block_rows, Index sum_block) {
@@ -64,12 +77,14 @@ Array blocked_gemm(const Array& a, const Array& b, Index block_rows, Index sum_b
 PYBIND11_MODULE(_C, module) {
   using namespace im2col;
   module.def("plan", plan);
+  module.def("int8_gain", int8_gain);
   module.def("cpu_capability", [] { return machine().instruction_set; });
   module.def("supported_instruction_sets", supported_instruction_sets);
   module.def("force_tiles", force_tiles);
   module.attr("TILE_COUNT") = kTileCount;
   module.def("blocked_gemm", blocked_gemm);
-  module.def("spin_fmas", [](Index rounds) { return machine().kernels.spin_fmas(rounds); });
+  module.def("spin_fmas",
+             [](Index rounds, bool int8) { return machine().kernels.spin_fmas(rounds, int8); });
 
   py::class_<Snapshot, std::shared_ptr<Snapshot>>(module, "Snapshot", py::module_local())
       .def(py::init(&Snapshot::create))

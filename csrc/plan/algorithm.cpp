@@ -150,6 +150,21 @@ Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, bool frozen, Index
   return contest.winner();
 }
 
+Geometry in_words(const Geometry& geometry, const Cpu& cpu) {
+  Geometry g = geometry;
+  g.channels = ceil_div(g.channels, cpu.word_channels);
+  g.shares_words = geometry.channels > 1;
+  return g;
+}
+
+Algorithm int8_algorithm(const Geometry& g) {
+  // Integer sums are exact in any order, so their blocks only have to suit the cache.
+  return {.sum_block = even_piece(g.depth(), 2 * kSumBlock),
+          .taps_outermost = true,
+          .int8 = true,
+          .packs_ahead = true};
+}
+
 Index tile_count(const Axis& axis, const AxisTiling& t) {
   return ceil_div(axis.output, t.outputs * t.spacing) * min(t.spacing, axis.output);
 }

@@ -43,7 +43,8 @@ struct Algorithm {
   Index chunk_channels = 0;     // channels whose transformed weights are packed together
   Index block_rows = 0;         // MC, if a benchmark sets it; the schedule chooses otherwise
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
-  bool packs_ahead = false;     // the whole weight is packed first, and not a chunk at a time
+  bool int8 = false;
+  bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
 
   IM2COL_INLINE bool tiled() const { return y.tile != kNoTile || x.tile != kNoTile; }
   IM2COL_INLINE Index points() const { return y.points * x.points; }
@@ -58,6 +59,10 @@ constexpr Index force_tiles(int y_tile, int x_tile) { return 1 + y_tile * kTileC
 
 // The planner: a pure function. `frozen` says that packed weights outlive the call.
 Algorithm choose_algorithm(const Geometry& geometry, const Cpu& cpu, bool frozen, Index request);
+
+// In int8 the GEMM's elements are 32-bit words of several channels. This counts those instead.
+Geometry in_words(const Geometry& geometry, const Cpu& cpu);
+Algorithm int8_algorithm(const Geometry& in_words);
 
 // Tiles along one axis, counting the partial ones.
 Index tile_count(const Axis& axis, const AxisTiling& tiling);

@@ -9,6 +9,7 @@ namespace {
 // Cycles for each vector.
 constexpr double kFma = 0.5;
 constexpr double kCopy = 1.5;
+constexpr double kConvert = 3;
 constexpr double kTranspose = 3.5;
 constexpr double kTransformPoint = 2.5;
 constexpr double kTransformWeight = 3;
@@ -131,10 +132,22 @@ double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, bo
   return std::min(cycles, cycles_with_position_lanes(g, a, cpu, kChannelsFirst) + 1e-6 * cycles);
 }
 
+double estimate_int8_cycles(const Geometry& g, const Cpu& cpu) {
+  const Geometry words = in_words(g, cpu);
+  const Algorithm a = int8_algorithm(words);
+  const double conversions =
+      static_cast<double>(g.positions()) * g.groups * kConvert *
+      (g.inputs_per_output() * vectors(g.channels, cpu) + vectors(g.filters, cpu));
+  // With no 8-bit dot product, each step is a multiply and an add.
+  const double adds = cpu.word_channels == 2 ? gemm_cycles(words, a, cpu) / 2 : 0;
+  return cycles_with_filter_lanes(words, a, cpu, true, {}) + conversions + adds;
+}
+
 Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts) {
   if (a.tiled()) return Lanes::kFilters;
+  if (a.int8) return g.depthwise() ? Lanes::kGroups : Lanes::kFilters;
   // A depthwise layer has too few FMAs to pay for a transposition, unless its rows are short.
-  if (g.channels == 1 && g.filters == 1 && g.groups >= cpu.lanes &&
+  if (g.depthwise() && g.groups >= cpu.lanes &&
       (layouts.input_channels_last || g.x.output < 2 * cpu.lanes)) {
     return Lanes::kGroups;
   }

@@ -1,6 +1,11 @@
 #include "plan/cpu.h"
 
 #include <unistd.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 #include <algorithm>
 #include <cstdlib>
@@ -24,10 +29,20 @@ std::vector<std::string> supported_instruction_sets() {
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    if (__builtin_cpu_supports("avx512vnni")) names.emplace_back("avx512_vnni");
     names.emplace_back("avx512");
   }
+  // Asked directly, since clang before 18 has no name for AVX-VNNI.
+  unsigned eax = 0, ebx, ecx, edx;
+  __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
+  if (avx2 && (eax & bit_AVXVNNI)) names.emplace_back("avx2_vnni");
   if (avx2) names.emplace_back("avx2");
 #elif defined(__aarch64__)
+#if defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) names.emplace_back("neon_dot");
+#elif defined(__APPLE__)
+  names.emplace_back("neon_dot");
+#endif
   names.emplace_back("neon");
 #endif
   names.emplace_back("portable");

@@ -9,8 +9,9 @@
 namespace im2col {
 
 struct Cpu {
-  Index lanes;         // floats in a vector
-  Index panel_floats;  // NR: the width of the widest register tile
+  Index lanes;          // floats in a vector
+  Index panel_floats;   // NR: the width of the widest register tile
+  Index word_channels;  // int8 channels that one lane multiplies at a time
   Index l2_bytes;
 };
 

@@ -36,7 +36,9 @@ struct Geometry {
   Axis y;
   Axis x;
   PaddingMode padding_mode = PaddingMode::kZeros;
+  bool shares_words = false;  // each of `channels` is a word of several int8 channels
 
+  IM2COL_INLINE bool depthwise() const { return channels == 1 && filters == 1 && !shares_words; }
   IM2COL_INLINE Index taps() const { return y.kernel * x.kernel; }
   IM2COL_INLINE Index depth() const { return channels * taps(); }
   IM2COL_INLINE Index positions() const { return batch * y.output * x.output; }

@@ -76,13 +76,16 @@ class Scheduler {
     if (s_.lanes == Lanes::kFilters) {
       s_.panel_filters = panel_width(g.filters, cpu);
       s_.packs_ahead = a.packs_ahead;
-      s_.looks_ahead =
-          outgrows_l2 && packed_bytes(g, a, cpu) / g.groups <= kMaxHardwarePrefetchedBytes;
+      s_.looks_ahead = !a.int8 && outgrows_l2 &&
+                       packed_bytes(g, a, cpu) / g.groups <= kMaxHardwarePrefetchedBytes;
       rows = block_rows(g, a, cpu);
+      // Bytes make short runs, so a short sum takes longer ones.
+      if (a.int8 && g.depth() <= 32) rows = 2 * kMaxBlockPositions;
       // Read in place, each channel is a stream of its own, and short streams are slow.
       if (!s_.gathers && !layouts.input_channels_last) rows = max(rows, kMaxBlockPositions / 2);
     } else if (s_.lanes == Lanes::kGroups) {
       s_.slab_groups = s_.panel_filters = panel_width(g.groups, cpu);
+      s_.packs_ahead = a.int8;
       rows = kDepthwiseBlockInputs / g.inputs_per_output();
     } else {
       s_.panel_filters = even_piece(ceil_div(g.filters, 6), kPanelRows / 6) * 6;
@@ -194,7 +197,7 @@ class Scheduler {
       staged.image = y.size() * staged.y;
       s_.result_pitch = s_.panel_filters;
       result_floats = s_.block_outputs * s_.result_pitch;
-      s_.packed_panel = g_.depth() * s_.panel_filters;
+      s_.packed_panel = (g_.depth() + (a_.int8 ? kInt8PanelRows : 0)) * s_.panel_filters;
       w.row_offsets = reserve(s_.block_outputs, sizeof(Index));
     } else {
       staged.x = 1;
@@ -212,6 +215,11 @@ class Scheduler {
     w.result = reserve(result_floats);
     w.partial = reserve(s_.lanes != Lanes::kPositions ? result_floats
                                                       : s_.panel_filters * 2 * cpu_.panel_floats);
+    if (a_.int8) {
+      w.padding = reserve(s_.slab_groups * g_.channels);
+      w.joined = reserve(ceil_div(s_.block_outputs, 4) * s_.result_pitch);
+      w.input_sums = reserve(result_floats);
+    }
     Index chunk_floats = a_.sum_block * s_.panel_filters;
     if (a_.tiled()) {
       lay_out_tile_buffers();
@@ -258,7 +266,7 @@ Index panel_width(Index filters, const Cpu& cpu) {
 }
 
 bool needs_gather(const Geometry& g, const Algorithm& a, Lanes lanes, Layouts layouts) {
-  if (a.tiled() || g.y.padded() || g.x.padded() || lanes == Lanes::kGroups) return true;
+  if (a.tiled() || a.int8 || g.y.padded() || g.x.padded() || lanes == Lanes::kGroups) return true;
   if (lanes == Lanes::kFilters && layouts.input_channels_last) return false;
   if (lanes == Lanes::kPositions && (g.y != Axis{} || g.x.stride > 1)) return true;
   if (layouts.input_row_stride == 0 || a.taps_outermost || g.y.stride > 1) return true;
@@ -272,7 +280,8 @@ Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const Index panel = panel_width(g.filters, cpu);
   if (!a.tiled()) {
     const Index row_bytes = (g.channels * g.inputs_per_output() + panel) * kFloat;
-    if (weights_outgrow_l2(g, cpu) && g.positions() <= kMaxBlockPositions) return clamp(kMaxBlockBytes / row_bytes, 96, kMaxBlockPositions);
+    if (weights_outgrow_l2(g, cpu) && g.positions() <= kMaxBlockPositions)
+      return clamp(kMaxBlockBytes / row_bytes, 96, kMaxBlockPositions);
     return clamp(cpu.l2_bytes / 2 / row_bytes, a.packs_ahead ? 96 : 256, 512);
   }
   // A block's products should stay in L2, but it needs enough rows to hide reading the weights

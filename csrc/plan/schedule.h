@@ -59,6 +59,10 @@ struct Workspace {
   Index result = 0;
   Index partial = 0;
   Index weight_chunk = 0;
+  // These three serve int8 alone.
+  Index padding = 0;
+  Index input_sums = 0;
+  Index joined = 0;
   // The rest serve tiles alone.
   Index transformed = 0;
   Index products = 0;
@@ -71,6 +75,9 @@ struct Workspace {
   Index exceptions = 0;
   Index bytes = 0;
 };
+
+// A packed int8 panel ends with two rows: each filter's sum over padding, and its scale.
+constexpr Index kInt8PanelRows = 2;
 
 struct Layouts {
   bool input_channels_last = false;

@@ -12,6 +12,7 @@ constexpr int kLanes = 8;
 constexpr int kAccumulators = 12;
 constexpr int kPanelVectors = 2;
 using Vec = float __attribute__((vector_size(32)));
+using Bits = std::int32_t __attribute__((vector_size(32)));
 
 IM2COL_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 
@@ -31,5 +32,30 @@ IM2COL_INLINE void store_first(float* to, Vec v, Index count) {
   if (count & 1) _mm_store_ss(to, part);
 }
 
+using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
+IM2COL_INLINE Bits widen(Bytes bytes) {
+  return (Bits)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long)bytes));
+}
+IM2COL_INLINE Bytes narrow(Bits v) {
+  const Bits halves = (Bits)_mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0c080400));
+  const __m256i joined = _mm256_permutevar8x32_epi32((__m256i)halves, (__m256i)Bits{0, 4});
+  return (Bytes)_mm_cvtsi128_si64(_mm256_castsi256_si128(joined));
+}
+
+constexpr bool kSignedInput = false;
+#ifdef __AVXVNNI__
+constexpr int kWordChannels = 4;
+IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
+  return (Bits)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+}
+#else
+constexpr int kWordChannels = 2;  // the 8-bit multiply saturates
+IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
+  return (Bits)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+}
+#endif
+
 }  // namespace
 }  // namespace im2col
+
+#include "simd/unmasked_bytes.h"

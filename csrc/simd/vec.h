@@ -1,5 +1,8 @@
 // Vector operations that every instruction set shares, in the compilers' vector extensions.
-// Include one instruction set's header first.
+// Include one instruction set's header first. Besides floats, it provides:
+//  - load_first and store_first of bytes, each of which is the low byte of a lane;
+//  - dot(sum, a, b), which adds to each lane the products of its kWordChannels integers. Those of b
+//    are signed. Those of a are signed if kSignedInput, and below 256.
 #pragma once
 
 #include <type_traits>
@@ -12,7 +15,7 @@
 namespace im2col {
 namespace {
 
-using Bits = std::int32_t __attribute__((vector_size(sizeof(Vec))));
+using Words = std::uint32_t __attribute__((vector_size(sizeof(Vec))));  // wraps around
 
 IM2COL_INLINE Vec load(const float* from) {
   Vec v;
@@ -24,6 +27,8 @@ IM2COL_INLINE void store(float* to, Vec v) {
   using Unaligned = float __attribute__((vector_size(sizeof(Vec)), aligned(alignof(float))));
   *reinterpret_cast<Unaligned*>(to) = v;
 }
+IM2COL_INLINE Vec load(const std::uint8_t* from) { return load_first(from, kLanes); }
+IM2COL_INLINE void store(std::uint8_t* to, Vec v) { store_first(to, v, kLanes); }
 IM2COL_INLINE Vec splat(float value) { return value - Vec{}; }
 IM2COL_INLINE Bits as_bits(Vec v) { return (Bits)v; }
 IM2COL_INLINE Vec as_floats(Bits v) { return (Vec)v; }

@@ -1,0 +1,57 @@
+// What all the ops share: checked access to tensors, the output, and running the engine.
+#pragma once
+
+#include <torch/csrc/stable/tensor.h>
+
+#include <cstring>
+#include <optional>
+
+#include "kernels/job.h"
+
+namespace im2col {
+
+using torch::headeronly::ScalarType;
+using torch::stable::Tensor;
+
+inline Sizes as_span(torch::headeronly::IntHeaderOnlyArrayRef values) {
+  return {values.data(), values.size()};
+}
+
+// Throws unless the tensor is on the CPU, and all its elements lie in its storage.
+const void* data_of(const Tensor& tensor, const char* name);
+
+void require_float32(const Tensor& tensor, const char* name);
+
+template <class T>
+T read_bytes(const Tensor& tensor, const char* name) {
+  constexpr Index kWords = sizeof(T) / sizeof(Index);
+  require(tensor.scalar_type() == ScalarType::Long && tensor.numel() == kWords &&
+              tensor.is_contiguous(),
+          name, " must be ", kWords, " contiguous int64, got shape ", as_span(tensor.sizes()));
+  T value;
+  std::memcpy(&value, data_of(tensor, name), sizeof value);
+  return value;
+}
+
+// One convolution. The output has the input's dtype.
+class Call {
+ public:
+  // Fills in the shapes of `arguments`, and validates them. `weight_channels_last` is for a weight
+  // whose channels are its last dimension.
+  Call(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
+       const Arguments& arguments, bool weight_channels_last = false);
+  Call(const Call&) = delete;
+
+  Tensor run(Index algorithm, const std::optional<Tensor>& snapshot);
+
+  Problem problem;
+
+ private:
+  const Tensor& input_;
+  const Tensor& weight_;
+  Arguments arguments_;
+  Index weight_sizes_[4] = {};
+  Index weight_strides_[4] = {};
+};
+
+}  // namespace im2col

@@ -1,0 +1,306 @@
+"""The int8 functions and modules, against their formula in exact arithmetic."""
+
+import copy
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import int8_formula, int8_function, levels
+from torch import nn
+
+import torch_im2col
+from torch_im2col import QuantizedConv1d, QuantizedConv2d, quantized_conv1d_ncl
+
+DTYPES = st.sampled_from([torch.int8, torch.uint8])
+WIDTHS = st.sampled_from([1, 2, 3, 5, 16, 17, 63, 64, 70, 131])
+VIEWS = st.sampled_from(
+    [
+        lambda t: t,
+        lambda t: t.movedim(1, -1).contiguous().movedim(-1, 1),
+        lambda t: t.transpose(0, -1).contiguous().transpose(0, -1),
+        lambda t: t[..., :1].expand(t.shape),
+        lambda t: torch.stack([t, ~t], -1)[..., 0],
+        lambda t: torch.stack([~t, t, ~t], -1)[..., 1],
+    ]
+)
+
+
+@st.composite
+def convolutions(draw):
+    rank, groups = draw(st.sampled_from([1, 2])), draw(st.sampled_from([1, 1, 3, 20, 70]))
+
+    def sizes(values):
+        return [draw(st.sampled_from(values)) for _ in range(rank)]
+
+    def zero_point(dtype):
+        return draw(st.integers(torch.iinfo(dtype).min, torch.iinfo(dtype).max))
+
+    channels, filters = (draw(WIDTHS if groups < 4 else st.sampled_from([1, 1, 2])) for _ in "co")
+    kernel, stride, dilation = sizes([1, 2, 3, 7]), sizes([1, 1, 2, 3]), sizes([1, 1, 4])
+    spare = sizes([0, 5, 18] + [300, 1100] * (rank == 1))
+    lengths = [(k - 1) * d + 1 + n for k, d, n in zip(kernel, dilation, spare, strict=True)]
+    torch.manual_seed(draw(st.integers(0, 1000)))
+    x = draw(VIEWS)(levels(draw(DTYPES), draw(st.integers(1, 2)), groups * channels, *lengths))
+    weight = draw(VIEWS)(levels(draw(DTYPES), groups * filters, channels, *kernel))
+    bias = torch.randint(-9999, 9999, (len(weight),)).int() if draw(st.booleans()) else None
+    weight_zero_point = draw(
+        st.sampled_from([0, 127, zero_point(weight.dtype), levels(weight.dtype, len(weight))])
+    )
+    scale = draw(st.sampled_from([1.0, 0.37, torch.rand(len(weight)) + 0.1]))
+    geometry = stride, sizes([0, 0, 1, 4]), dilation, groups
+    output_scale = 150 * weight[0].numel() ** 0.5
+    numbers = zero_point(x.dtype), weight_zero_point, scale, output_scale, zero_point(x.dtype)
+    return x, weight, bias, *geometry, *numbers
+
+
+@settings(max_examples=400)
+@given(convolutions(), st.booleans(), st.sampled_from([1, 2, 5]))
+def test_functions_and_modules_equal_the_formula(args, channels_last, threads):
+    torch.set_num_threads(threads)
+    x, weight, *rest = args
+    expected, rank = int8_formula(*args), x.dim() - 2
+    layout = [["NCL", "NLC"], ["NCHW", "NHWC"]][rank - 1][channels_last]
+    if channels_last:
+        x, weight, expected = (t.movedim(1, -1) for t in (x, weight, expected))
+    module = [QuantizedConv1d, QuantizedConv2d][rank - 1](weight, *rest, layout=layout)
+    raw = getattr(torch.ops.torch_im2col, int8_function(layout).__name__)
+    for y in (int8_function(layout)(x, weight, *rest), module(x), module(x), raw(x, weight, *rest)):
+        assert y.dtype == x.dtype
+        assert torch.equal(y, expected)
+    assert torch.equal(module(x[0]), expected[0])
+
+
+@pytest.mark.parametrize("input_dtype", [torch.int8, torch.uint8])
+@pytest.mark.parametrize("weight_dtype", [torch.int8, torch.uint8])
+@pytest.mark.parametrize(("channels", "groups"), [(8000, 1), (24, 24)])
+def test_extreme_values_neither_saturate_nor_wrap(input_dtype, weight_dtype, channels, groups):
+    inputs, weights = (
+        (torch.iinfo(dtype).min, torch.iinfo(dtype).max) for dtype in (input_dtype, weight_dtype)
+    )
+    for x_value, x_zero in (inputs, inputs[::-1]):
+        for w_value, w_zero in (weights, weights[::-1], (weights[0], 0), (weights[1], 0)):
+            x = torch.full((1, channels, 9), x_value, dtype=input_dtype)
+            weight = torch.full((24, channels // groups, 4), w_value, dtype=weight_dtype)
+            # The bias cancels all but the last bits, so that every one of them shows.
+            total = (x_value - x_zero) * (w_value - w_zero) * weight[0].numel()
+            bias = (torch.arange(24) - total).int()
+            args = x, weight, bias, 1, 0, 1, groups, x_zero, w_zero, 1.0, 1.0, 0
+            assert quantized_conv1d_ncl(*args)[0, :, 3].tolist() == list(range(24))
+
+
+def test_ties_round_to_even_before_the_zero_point_is_added():
+    x, one = torch.arange(-5, 6, dtype=torch.int8).view(1, 1, -1), torch.ones(1, 1, 1).char()
+    y = quantized_conv1d_ncl(x, one, None, 1, 0, 1, 1, 0, 0, 1.0, 2.0, 1)
+    assert (y.flatten() - 1).tolist() == [-2, -2, -2, -1, 0, 0, 0, 1, 2, 2, 2]
+
+
+def test_a_pair_of_large_products_does_not_saturate():
+    x, weight = torch.full((1, 2, 1), 255).byte(), torch.full((1, 2, 1), 113).char()
+    assert quantized_conv1d_ncl(x, weight, None, 1, 0, 1, 1, 144, 0, 1.0, 1.0, 0).item() == 255
+    bias = torch.tensor([-25_000]).int()
+    assert quantized_conv1d_ncl(x, weight, bias, 1, 0, 1, 1, 144, 0, 1.0, 1.0, 0).item() == 86
+
+
+def test_a_sum_that_float32_would_round_is_exact():
+    x = torch.full((1, 4096, 1), 255).byte()
+    weight = torch.tensor([255, 1]).byte().repeat_interleave(2048).view(1, -1, 1)
+    assert quantized_conv1d_ncl(x, weight, None, 1, 0, 1, 1, 0, 128, 1.0, 1.0, 128).item() == 128
+
+
+@pytest.mark.parametrize(
+    ("activation", "low", "high"),
+    [
+        ("relu", 7, 127),
+        (nn.ReLU6(), 7, 31),
+        (nn.Hardtanh(-1, 2.1), 3, 15),
+        (nn.Hardtanh(-1e9, 1), -128, 11),
+    ],
+)
+def test_clamps_are_in_real_units(activation, low, high):
+    args = (
+        levels(torch.int8, 2, 9, 99),
+        levels(torch.int8, 5, 9, 3),
+        None,
+        1,
+        0,
+        1,
+        1,
+        0,
+        0,
+        1e-3,
+        0.25,
+        7,
+    )
+    expected = int8_formula(*args).clamp(low, high)
+    assert torch.equal(quantized_conv1d_ncl(*args, activation=activation), expected)
+    assert torch.equal(QuantizedConv1d(*args[1:], activation=activation)(args[0]), expected)
+
+
+@pytest.mark.parametrize("layout", ["NCL", "NLC"])
+def test_string_padding_adds_nothing_to_the_sum(layout):
+    x, weight = levels(torch.uint8, 1, 2, 16), levels(torch.int8, 4, 2, 4)
+    numbers = 1, 1, 100, 0, 1.0, 200.0, 128
+    padded = nn.functional.pad(x, (1, 2), value=100)
+    for padding, source in (("same", padded), ("valid", x)):
+        expected = int8_formula(source, weight, None, 1, 0, *numbers)
+        tensors = (x.mT, weight.mT, expected.mT) if layout == "NLC" else (x, weight, expected)
+        assert torch.equal(
+            int8_function(layout)(*tensors[:2], None, 1, padding, *numbers), tensors[2]
+        )
+
+
+GOOD = {
+    "weight": torch.ones(6, 4, 3).char(),
+    "bias": None,
+    "stride": 1,
+    "padding": 0,
+    "dilation": 1,
+    "groups": 1,
+    "input_zero_point": 3,
+    "weight_zero_point": 0,
+    "bias_scale": 0.5,
+    "output_scale": 20.0,
+    "output_zero_point": 100,
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"input_zero_point": 256}, r"input_zero_point.*256"),
+        ({"output_zero_point": -200}, r"output_zero_point.*-200"),
+        ({"weight_zero_point": 128}, r"weight_zero_point.*128"),
+        (
+            {"weight_zero_point": torch.tensor([0, 0, 0, 0, 0, 2**32])},
+            r"weight_zero_point.*4294967296",
+        ),
+        ({"weight_zero_point": torch.zeros(6)}, r"weight_zero_point.*Float"),
+        ({"weight_zero_point": torch.zeros(5).int()}, r"weight_zero_point.*\[5\]"),
+        ({"bias_scale": torch.ones(7)}, r"bias_scale.*\[7\]"),
+        ({"bias_scale": 0.0}, r"bias_scale.*0"),
+        ({"bias_scale": torch.full((6,), torch.nan)}, r"bias_scale.*nan"),
+        ({"output_scale": -1.0}, r"output_scale.*-1"),
+        ({"output_scale": torch.inf}, r"output_scale.*inf"),
+        ({"weight": torch.ones(6, 4, 3)}, r"weight.*Float"),
+        ({"weight": torch.ones(6, 4).char()}, r"weight.*\[6, 4\]"),
+        ({"bias": torch.ones(6)}, r"bias.*Float"),
+        ({"bias": torch.ones(5).int()}, r"bias.*\[5\]"),
+        ({"bias": torch.full((6,), 2**31 - 9).int()}, r"weight and bias.*int32"),
+        ({"stride": 0}, r"stride.*0"),
+    ],
+)
+def test_bad_arguments_are_named(change, message):
+    x, args = torch.ones(1, 4, 8).byte(), GOOD | change
+    for call in (quantized_conv1d_ncl, torch.ops.torch_im2col.quantized_conv1d_ncl):
+        with pytest.raises(RuntimeError, match=message):
+            call(x, **args)
+    with pytest.raises(RuntimeError, match=message):
+        QuantizedConv1d(**args)
+
+
+def test_bad_inputs_types_and_activations_are_named():
+    x = torch.ones(1, 4, 8)
+    with pytest.raises(RuntimeError, match=r"input.*Float"):
+        quantized_conv1d_ncl(x, **GOOD)
+    with pytest.raises(TypeError, match=r"input_zero_point.*1\.5"):
+        quantized_conv1d_ncl(x.byte(), **GOOD | {"input_zero_point": 1.5})
+    with pytest.raises(ValueError, match=r"activation.*'gelu'"):
+        quantized_conv1d_ncl(x.byte(), **GOOD, activation="gelu")
+
+
+def test_a_long_sum_is_refused_only_if_it_could_overflow():
+    x, rest = levels(torch.uint8, 1, 70_000, 2), (None, 1, 0, 1, 1, 0, 0, 1.0, 2e4, 128)
+    weight = levels(torch.int8, 2, 70_000, 1)
+    assert torch.equal(quantized_conv1d_ncl(x, weight, *rest), int8_formula(x, weight, *rest))
+    with pytest.raises(RuntimeError, match="int32"):
+        quantized_conv1d_ncl(x, weight.fill_(127), *rest)
+
+
+def formula_of(module, x):
+    state = module.state_dict()
+    numbers = [state[name] for name in list(GOOD)[6:]]
+    return int8_formula(x, state["weight"], state.get("bias"), 1, 0, 1, 1, *numbers)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda conv: conv.weight.neg_(),
+        lambda conv: setattr(conv, "weight", conv.weight.data.mul_(3)),
+        lambda conv: conv.input_zero_point.add_(9),
+        lambda conv: conv.weight_zero_point.sub_(1),
+        lambda conv: conv.load_state_dict(
+            conv.state_dict() | {"weight": levels(torch.int8, 6, 4, 3)}
+        ),
+    ],
+)
+def test_a_module_follows_edits(edit):
+    with torch.inference_mode():
+        conv, x = QuantizedConv1d(**GOOD), levels(torch.uint8, 1, 4, 50)
+        for _ in range(2):
+            before = conv(x)
+            edit(conv)
+            assert torch.equal(conv(x), formula_of(conv, x))
+            assert not torch.equal(conv(x), before)
+        assert conv._im2col_snapshot.packed.packed_bytes > 0
+
+
+def test_a_module_survives_copies_and_casts():
+    conv, x = (
+        QuantizedConv1d(**GOOD | {"bias_scale": torch.rand(6)}),
+        levels(torch.uint8, 1, 4, 999),
+    )
+    expected = conv(x)
+    for twin in (pickle.loads(pickle.dumps(conv)), copy.deepcopy(conv).bfloat16()):
+        assert torch.equal(twin(x), expected)
+
+
+def test_the_first_releases_state_dict_loads():
+    state = torch.load(Path(__file__).parent / "data/quantized_conv1d_0.1.pt")
+    conv = QuantizedConv1d(**GOOD | {"bias": torch.zeros(6).int(), "bias_scale": torch.ones(6)})
+    conv.load_state_dict(state)
+    x = levels(torch.uint8, 1, 4, 50)
+    expected = int8_formula(
+        x, state["weight"], state["bias"], 1, 0, 1, 1, 120, 2, state["bias_scale"], 0.7, 130
+    )
+    assert torch.equal(conv(x), expected)
+
+
+class Both(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = QuantizedConv1d(**GOOD)
+        self.register_buffer("weight", levels(torch.int8, 5, 2, 6))
+
+    def forward(self, x):
+        rest = None, 2, 1, 1, 1, 100, 1, 0.01, 3.0, 120
+        return torch_im2col.quantized_conv1d_nlc(
+            self.conv(x).mT, self.weight, *rest, activation="relu"
+        )
+
+
+def test_functions_and_modules_compile_and_export(tmp_path):
+    model, x = Both(), levels(torch.uint8, 2, 4, 50)
+    program = torch.export.export(model, (x,), dynamic_shapes=({2: torch.export.Dim.DYNAMIC},))
+    torch.export.save(program, tmp_path / "model.pt2")
+    x = levels(torch.uint8, 2, 4, 77)
+    for variant in (
+        torch.export.load(tmp_path / "model.pt2").module(),
+        torch.compile(model, fullgraph=True, dynamic=True),
+    ):
+        assert torch.equal(variant(x), model(x))
+
+
+@pytest.mark.parametrize("layout", ["ncl", "nlc", "nchw", "nhwc"])
+def test_opcheck(layout):
+    rank = len(layout) - 2
+    x, weight = levels(torch.int8, 2, *[4] * (rank + 1)), levels(torch.uint8, 6, *[4] * (rank + 1))
+    op = getattr(torch.ops.torch_im2col, f"quantized_conv{rank}d_{layout}")
+    geometry = [2] * rank, [1] * rank, [1] * rank, 1
+    torch.library.opcheck(op.default, (x, weight, None, *geometry, 1, 128, 0.1, 99.0, 0))
+    torch.library.opcheck(
+        op.per_channel_scale, (x, weight, None, *geometry, 1, 128, torch.rand(6), 99.0, 0)
+    )
