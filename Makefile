@@ -7,7 +7,7 @@ BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc -type f)
 CPP_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: demo test test-pretrained bench lint strict-build
+.PHONY: demo test test-external bench lint strict-build
 
 demo: $(VENV)/built
 	$(VENV)/bin/python -m torch_im2col
@@ -15,8 +15,8 @@ demo: $(VENV)/built
 test: $(VENV)/extra-test
 	$(VENV)/bin/python -m pytest -q
 
-test-pretrained: $(VENV)/extra-test $(VENV)/extra-models
-	$(VENV)/bin/python -m pytest -q -m pretrained
+test-external: $(VENV)/extra-test $(VENV)/extra-models $(VENV)/executorch
+	$(VENV)/bin/python -m pytest -q -m external
 
 bench: $(VENV)/extra-peers
 	$(VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
@@ -40,6 +40,12 @@ strict-build: $(VENV)/torch
 $(VENV)/torch:
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) torch==2.13.0 numpy ninja 'setuptools>=77'
+	touch $@
+
+# Only its reference ops are used. Its own requirements would replace torch.
+$(VENV)/executorch: $(VENV)/torch
+	$(PIP) --no-deps executorch==1.6.0 torchao==0.18.0
+	$(PIP) flatbuffers pyyaml ruamel.yaml tabulate
 	touch $@
 
 $(VENV)/built: $(VENV)/torch $(BUILD_INPUTS)

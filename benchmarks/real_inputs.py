@@ -61,8 +61,7 @@ def main():
     torch.manual_seed(0)
     wav2vec2 = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
     resnet = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
-    speech, photographs = samples.speech(), samples.photographs()
-    speech = (speech / speech.std())[None]
+    speech, photographs = samples.normalised(samples.speech()), samples.photographs()
     padded = nn.utils.rnn.pad_sequence([speech[0, :n] for n in (64000, 30000, 9000)], True)
     # With no biases, a vocoder's every layer sees the pauses of its input as exact zeros.
     vocoder = nn.Sequential(nn.Conv1d(1, 64, 7, bias=False))

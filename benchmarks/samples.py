@@ -1,4 +1,4 @@
-"""Real inputs for pretrained models: speech from espeak-ng, and scikit-image's photographs."""
+"""Real inputs for pretrained models: speech from espeak-ng, and the scikits' photographs."""
 
 import io
 import subprocess
@@ -7,8 +7,17 @@ import soundfile
 import torch
 from scipy.signal import resample_poly
 from skimage import data, transform
+from sklearn.datasets import load_sample_images
 
 SENTENCE = "The weather is fine today. We are going to the market, to buy some bread and milk."
+SENTENCES = [
+    SENTENCE,
+    "He opened the door and looked into the empty room.",
+    "Numbers are the same in every language of the world.",
+    "It was the best of times and it was the worst of times.",
+    "She said that she would come back in the morning.",
+    "There is nothing more important than a good night of sleep.",
+]
 
 
 def speech_file(text=SENTENCE):
@@ -22,9 +31,29 @@ def speech(text=SENTENCE):
     return torch.from_numpy(resample_poly(samples, 16_000, rate))
 
 
+def normalised(speech):
+    """A batch of one, as wav2vec2 takes it."""
+    return ((speech - speech.mean()) / speech.std())[None]
+
+
+def calibration_speech():
+    texts = (
+        "Please call me back when you have the time.",
+        "A small boat was sailing across the quiet lake, under a grey sky.",
+    )
+    return [normalised(speech(text)) for text in texts]
+
+
 def photographs():
-    """A batch that is normalised as for ImageNet."""
-    images = [data.astronaut(), data.chelsea(), data.coffee(), data.rocket()]
+    return _imagenet_batch([data.astronaut(), data.chelsea(), data.coffee(), data.rocket()])
+
+
+def calibration_photographs():
+    others = [data.immunohistochemistry(), data.stereo_motorcycle()[0]]
+    return _imagenet_batch([*load_sample_images().images, *others]).split(1)
+
+
+def _imagenet_batch(images):
     batch = torch.stack([torch.from_numpy(transform.resize(i, (224, 224))) for i in images]).float()
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
     return ((batch - mean) / deviation).movedim(-1, 1).contiguous()

@@ -1,7 +1,10 @@
 """What the tests compare with: aten in float64."""
 
+import importlib
+
 import torch
 import torch.nn.functional as F
+from onnx.backend.test.case import node as onnx_nodes
 
 import torch_im2col
 
@@ -61,3 +64,18 @@ def int8_formula(x, weight, bias, stride, padding, dilation, groups, *numbers):
     scaled = sums.float() * torch.as_tensor(bias_scale).float().view(-1, *ones)
     y = (scaled * torch.tensor(1 / float(output_scale))).round() + output_zero_point
     return y.clamp(torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max).to(x.dtype)
+
+
+def snr_db(actual, expected):
+    return 20 * torch.log10(expected.norm() / (actual - expected).norm()).item()
+
+
+def onnx_node_cases(operator):
+    """(graph, inputs, outputs) for each of ONNX's tests of that operator alone."""
+    # The public collector generates every operator's cases, which takes half a minute.
+    importlib.import_module(f"{onnx_nodes.__name__}.{operator.lower()}")
+    return [
+        (case.model.graph, *case.data_sets[0])
+        for case in onnx_nodes._NodeTestCases
+        if [node.op_type for node in case.model.graph.node] == [operator]
+    ]

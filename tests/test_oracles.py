@@ -7,8 +7,7 @@ import onnx
 import pytest
 import torch
 from onnx import helper, numpy_helper
-from onnx.backend.test.case.node import collect_testcases
-from reference import assert_accurate, exact, ours
+from reference import assert_accurate, exact, onnx_node_cases, ours
 
 import torch_im2col
 
@@ -66,7 +65,7 @@ def test_moduleinfo_samples(name):
 
 def onnx_cases():
     """(graph, inputs, output) for each test of a lone 1-D or 2-D Conv node."""
-    cases = [(c.model.graph, *c.data_sets[0]) for c in collect_testcases("Conv")]
+    cases = onnx_node_cases("Conv")
     stored = Path(onnx.__file__).parent / "backend/test/data/pytorch-converted"
     for folder in sorted(stored.glob("test_Conv[12]d*")):
         x, y = (
@@ -77,7 +76,6 @@ def onnx_cases():
     return cases
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_onnx_conv_cases():
     cases = onnx_cases()
     assert len(cases) >= 20

@@ -2,17 +2,18 @@
 
 import copy
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from reference import assert_runs_on_our_kernels
+from reference import assert_runs_on_our_kernels, snr_db
 
 import torch_im2col
 
-pytestmark = pytest.mark.pretrained
+pytestmark = pytest.mark.external
 ROOT = Path(__file__).parents[1]
 
 
@@ -50,13 +51,46 @@ def assert_freezing_keeps_the_predictions(model, x):
 
 def test_frozen_wav2vec2_keeps_its_transcript(samples, transformers):
     model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
-    speech = samples.speech()
-    assert_freezing_keeps_the_predictions(model, (speech / speech.std())[None])
+    assert_freezing_keeps_the_predictions(model, samples.normalised(samples.speech()))
 
 
 def test_frozen_resnet50_keeps_its_classes(samples, transformers):
     model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
     assert_freezing_keeps_the_predictions(model, samples.photographs())
+
+
+def assert_some_layers_are_int8(model):
+    """Unless the CPU has no 8-bit dot product, when int8 may gain nothing."""
+    decisions = torch_im2col.quantization_report(model).values()
+    assert any(d.int8 for d in decisions) or "_" not in torch_im2col.cpu_capability()
+
+
+@torch.no_grad()
+def test_quantized_wav2vec2_keeps_each_word_that_it_heard(samples, transformers):
+    name = "facebook/wav2vec2-base-960h"
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(name)
+    decode = transformers.Wav2Vec2Processor.from_pretrained(name).batch_decode
+    quantized = torch_im2col.quantize(copy.deepcopy(model), samples.calibration_speech())
+    assert_some_layers_are_int8(quantized)
+    for sentence in samples.SENTENCES:
+        x = samples.normalised(samples.speech(sentence))
+        before, after = model(x).logits, quantized(x).logits
+        assert snr_db(after, before) > 20
+        spoken = set(re.findall(r"\w+", sentence.upper()))
+        heard, still_heard = (
+            spoken & set(decode(y.argmax(-1))[0].split()) for y in (before, after)
+        )
+        assert len(heard) > len(spoken) / 2
+        assert heard <= still_heard
+
+
+@torch.no_grad()
+def test_quantized_resnet50_keeps_its_classes(samples, transformers):
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    x = samples.photographs()
+    expected = model(x).logits.argmax(-1)
+    assert_some_layers_are_int8(torch_im2col.quantize(model, samples.calibration_photographs()))
+    assert torch.equal(model(x).logits.argmax(-1), expected)
 
 
 @pytest.mark.parametrize("repeats", [1, 6])

@@ -7,7 +7,7 @@ namespace im2col {
 namespace {
 
 // cos(2 pi k / n), by its series.
-consteval float cosine(int k, int n) {
+constexpr float cosine(int k, int n) {
   const double angle = 2 * 3.14159265358979323846 * k / n;
   double sum = 1, term = 1;
   for (int i = 2; i < 40; i += 2) sum += term *= -angle * angle / (i * (i - 1));

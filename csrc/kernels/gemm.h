@@ -187,10 +187,10 @@ template <Form kForm, class Math>
 struct Microkernels {
   void (*by_shape[2 * kPanelVectors][max_rows(1)])(const Product&, Index, Index, Index) = {};
 
-  consteval Microkernels() { fill<1, 1>(); }
+  constexpr Microkernels() { fill<1, 1>(); }
 
   template <int kRows, int kVectors>
-  consteval void fill() {
+  constexpr void fill() {
     by_shape[kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, kForm, Math>;
     constexpr bool kWide = kVectors > kPanelVectors;
     if constexpr (kRows < max_rows(kWide ? 2 * kPanelVectors : kVectors)) {

@@ -44,7 +44,7 @@ struct WinogradMatrices {
   double output[kMaxInputs][kMaxInputs] = {};  // A
 };
 
-consteval WinogradMatrices winograd_matrices(Tile tile) {
+constexpr WinogradMatrices winograd_matrices(Tile tile) {
   // The multiples of 1/8 that amplify rounding errors least, by the number of inputs from 4.
   constexpr double kPositivePoints[][3] = {
       {1}, {3. / 8, 5. / 4}, {5. / 8, 3. / 2}, {3. / 8, 7. / 8, 13. / 8}, {1. / 2, 1, 2}};
@@ -80,7 +80,7 @@ consteval WinogradMatrices winograd_matrices(Tile tile) {
 }
 
 // The variance of the rounding error of a tile's worst output, over that of a plain sum.
-consteval double error_variance(Tile tile) {
+constexpr double error_variance(Tile tile) {
   if (tile.kind == TileKind::kNone) return 1;
   if (tile.kind == TileKind::kDft) return 2.5;
   const WinogradMatrices m = winograd_matrices(tile);

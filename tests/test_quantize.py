@@ -1,0 +1,172 @@
+"""quantize, its report, and saving and loading the result."""
+
+import copy
+import math
+import pickle
+
+import pytest
+import torch
+from reference import ops_run_by, snr_db
+from torch import nn
+
+from torch_im2col import Conv2d, load_quantized, quantization_report, quantize, revert
+
+
+def wide_model():
+    norm = nn.utils.parametrizations.weight_norm
+    return nn.Sequential(
+        nn.Conv1d(1, 512, 3),
+        nn.GELU(),
+        norm(nn.Conv1d(512, 512, 1)),
+        nn.ReLU(),
+        nn.Conv1d(512, 512, 1),
+    )
+
+
+def inputs(*shape, count=4):
+    return [torch.randn(*shape) for _ in range(count)]
+
+
+def int8_layers(model):
+    return [name for name, decision in quantization_report(model).items() if decision.int8]
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Conv1d(1, 70, 80, stride=4, padding="valid"), (2, 1, 999)),
+        (lambda: nn.Conv1d(2, 4, 4, padding="same"), (2, 999)),
+        (lambda: nn.Conv1d(67, 33, 3, padding=2, dilation=2, padding_mode="reflect"), (2, 67, 300)),
+        (lambda: nn.Conv1d(70, 70, 7, padding=3, groups=70, bias=False), (2, 70, 300)),
+        (lambda: nn.Conv2d(18, 20, 3, stride=2, padding=1, groups=2), (2, 18, 21, 30)),
+        (lambda: nn.Conv2d(40, 130, 1, stride=2), (2, 40, 21, 30)),
+        (lambda: Conv2d(35, 20, 3, padding=1, layout="NHWC", activation="gelu"), (2, 9, 30, 35)),
+    ],
+)
+@torch.no_grad()
+def test_an_int8_layer_is_close_to_float_on_new_inputs(make, shape):
+    conv, x = make(), torch.randn(shape) + 1
+    expected = conv(x)
+    assert quantize(conv, (x + 1 for x in inputs(*shape)), include=conv) is conv
+    y = conv(x)
+    assert "torch_im2col::conv_in_int8" in ops_run_by(lambda: conv(x))
+    assert (y.dtype, y.stride()) == (expected.dtype, expected.stride())
+    assert 30 < snr_db(y, expected) < 60
+    assert torch.equal(conv(x.transpose(0, -1).contiguous().transpose(0, -1)), y)
+
+
+@torch.no_grad()
+def test_equalising_rescues_channels_of_very_different_sizes():
+    conv, sizes = nn.Conv1d(64, 64, 1, bias=False), torch.logspace(-0.7, 0.7, 64).view(-1, 1)
+    conv.weight /= sizes
+    x = torch.randn(64, 999) * sizes
+    expected, step = conv(x), x.abs().max() / 127
+    one_scale = snr_db(conv((x / step).round() * step), expected)
+    quantize(conv, [x * sizes for x in inputs(64, 999)], include=conv)
+    assert snr_db(conv(x), expected) > one_scale + 6
+
+
+def test_the_report_says_what_was_decided_and_why():
+    model = quantize(wide_model(), inputs(1, 1, 400), exclude="4", include="2")
+    report = quantization_report(model)
+    assert [(d.int8, d.reason) for d in report.values()] == [
+        (False, "int8 would not be faster"),
+        (True, "included"),
+        (False, "excluded"),
+    ]
+    assert report["2"].snr_db > 30
+    assert "excluded" in str(report).splitlines()[3]
+
+
+class Amplifier(nn.Module):
+    """Each layer is accurate alone, but the output is a small difference from the first one's."""
+
+    def __init__(self):
+        super().__init__()
+        self.fragile, self.sturdy = nn.Conv1d(512, 512, 1, bias=False), nn.Conv1d(512, 512, 1)
+
+    def forward(self, x, gain=100):
+        remainder = self.fragile(x) - self.fragile.weight[..., 0] @ x
+        return {"output": self.sturdy(x) + gain * remainder}
+
+
+@torch.no_grad()
+def test_a_layer_stays_in_float_if_the_models_output_would_suffer():
+    model, x = Amplifier(), torch.randn(1, 512, 400)
+    expected = model(x)["output"]
+    report = quantization_report(quantize(model, [{"x": x} for x in inputs(1, 512, 400)]))
+    if report["sturdy"].speed_up < 1.15:
+        pytest.skip("int8 is no faster on this instruction set")
+    assert int8_layers(model) == ["sturdy"]
+    assert "model's output" in report["fragile"].reason
+    assert snr_db(model(x)["output"], expected) > 26
+    calibration = [(x, 100) for x in inputs(1, 512, 400)]
+    assert int8_layers(quantize(model, calibration, min_snr_db=-math.inf)) == ["fragile", "sturdy"]
+    assert int8_layers(quantize(model, calibration, min_snr_db=90)) == []
+
+
+@pytest.mark.parametrize(
+    ("calibration", "options", "error", "message"),
+    [
+        ([], {}, ValueError, "calibration is empty"),
+        (torch.ones(1, 1, 9), {}, TypeError, "calibration"),
+        ([torch.ones(1, 1, 9), torch.ones(1, 2, 9)], {}, RuntimeError, "channels"),
+        ([torch.ones(1, 1, 9)], {"exclude": ["7"]}, ValueError, "exclude.*'7'"),
+        ([torch.ones(1, 1, 9)], {"min_snr_db": math.nan}, ValueError, "min_snr_db"),
+        ([torch.ones(1, 1, 9)], {"algorithm": "fast"}, ValueError, "algorithm"),
+    ],
+)
+def test_a_failure_leaves_the_model_as_it_was(calibration, options, error, message):
+    model = wide_model().append(nn.BatchNorm1d(512))
+    before, text = copy.deepcopy(model.state_dict()), repr(model)
+    with pytest.raises(error, match=message):
+        quantize(model, calibration, **options)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert repr(model) == text
+    assert type(model[0]) is nn.Conv1d
+    assert all(m.training for m in model.modules())
+    assert all(p.requires_grad for p in model.parameters())
+
+
+@torch.no_grad()
+def test_the_result_can_be_saved_copied_compiled_and_exported(tmp_path):
+    model, x = quantize(wide_model(), inputs(1, 1, 400), include=["2", "4"]), torch.randn(2, 1, 99)
+    torch.save(model.state_dict(), tmp_path / "model.pt")
+    loaded = load_quantized(wide_model(), torch.load(tmp_path / "model.pt"))
+    assert int8_layers(loaded) == ["2", "4"]
+    for variant in (loaded, pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert torch.equal(variant(x), model(x))
+    tail, x = model[2:], model[:2](x)
+    for variant in (torch.compile(tail, fullgraph=True), torch.export.export(tail, (x,)).module()):
+        assert torch.equal(variant(x), tail(x))
+
+
+def test_a_state_dict_that_does_not_fit_changes_nothing():
+    model, state = wide_model(), quantize(wide_model(), inputs(1, 1, 9), include="4").state_dict()
+    keys = list(model.state_dict())
+    del state["4.int8_input_zero_point"]
+    with pytest.raises(RuntimeError, match="int8_input_zero_point"):
+        load_quantized(model, state)
+    assert list(model.state_dict()) == keys
+
+
+@torch.no_grad()
+def test_edits_are_seen_and_revert_goes_back_to_float():
+    conv, x = nn.Conv1d(32, 32, 3, bias=False), torch.randn(1, 32, 200)
+    expected = conv(x)
+    before = quantize(conv, inputs(1, 32, 200), include=conv)(x)
+    conv.weight.mul_(-2)
+    assert torch.equal(conv(x), -2 * before)
+    conv.weight.div_(-2)
+    conv(x)
+    conv.int8_input_scale.mul_(torch.rand(32) + 1)
+    assert 25 < snr_db(conv(x), expected) < snr_db(before, expected)
+    assert torch.equal(revert(conv)(x), expected)
+    assert list(conv.state_dict()) == ["weight"]
+
+
+def test_a_gradient_through_an_int8_layer_is_an_error():
+    conv = quantize(nn.Conv1d(8, 8, 1), inputs(1, 8, 9), include="*")
+    y = conv(torch.randn(1, 8, 9, requires_grad=True))
+    with pytest.raises(RuntimeError, match="no gradient"):
+        y.sum().backward()
