@@ -71,6 +71,9 @@ ROUTED = {
     "spectral_norm": lambda: parametrizations.spectral_norm(plain()).eval(),
     "weight_norm hook": lambda: nn.utils.weight_norm(plain()),
     "spectral_norm hook": lambda: nn.utils.spectral_norm(plain()).eval(),
+    "pruned weight_norm hook": lambda: prune.l1_unstructured(
+        nn.utils.weight_norm(plain()), "bias", 0.5
+    ),
     "pruned": lambda: prune.l1_unstructured(plain(), "weight", 0.5),
 }
 MODELS = ROUTED | {"standardised": lambda: Standardised(16, 16, 3)}
@@ -283,8 +286,19 @@ def test_a_frozen_layer_passes_gradients_through_but_refuses_its_own():
     conv(x).sum().backward()
     assert_accurate(x.grad, torch.autograd.grad(exact(x, conv.weight).sum(), x)[0])
     conv.requires_grad_()
-    with pytest.raises(RuntimeError, match=r"frozen.*revert"):
-        conv(x).sum().backward()
+    for y in (conv(x), torch.compile(conv, fullgraph=True, backend="aot_eager")(x)):
+        with pytest.raises(RuntimeError, match=r"frozen.*revert"):
+            y.sum().backward()
+
+
+def test_folding_stacked_hooks_leaves_a_shared_weight_alone():
+    pruned, sharer, stacked, x = plain(), plain(), plain(), torch.randn(1, 16, 99)
+    sharer.weight = pruned.weight
+    prune.l1_unstructured(pruned, "weight", 0.5)
+    prune.l1_unstructured(nn.utils.weight_norm(stacked), "weight_v", 0.3)
+    model = nn.Sequential(pruned, sharer, stacked)
+    expected = model(x)
+    assert_accurate(freeze(model)(x), expected)
 
 
 def test_revert_makes_trainable_again_what_was():

@@ -1,6 +1,7 @@
 """quantize, its report, and saving and loading the result."""
 
 import copy
+import dataclasses
 import math
 import pickle
 
@@ -165,8 +166,72 @@ def test_edits_are_seen_and_revert_goes_back_to_float():
     assert list(conv.state_dict()) == ["weight"]
 
 
-def test_a_gradient_through_an_int8_layer_is_an_error():
+@pytest.mark.parametrize("route", ["eager", "compiled", "exported"])
+def test_a_gradient_through_an_int8_layer_is_an_error(route):
     conv = quantize(nn.Conv1d(8, 8, 1), inputs(1, 8, 9), include="*")
-    y = conv(torch.randn(1, 8, 9, requires_grad=True))
+    x = torch.randn(1, 8, 9, requires_grad=True)
+    if route == "compiled":
+        conv = torch.compile(conv, fullgraph=True, backend="aot_eager")
+    y = (torch.export.export(conv, (x,)).module() if route == "exported" else conv)(x)
     with pytest.raises(RuntimeError, match="no gradient"):
-        y.sum().backward()
+        (y + x).sum().backward()
+
+
+@dataclasses.dataclass(slots=True)
+class Result:
+    value: torch.Tensor
+
+
+class Wrapped(nn.Conv1d):
+    def forward(self, x):
+        return self.wrap(torch.sin(100 * super().forward(x)))
+
+
+@pytest.mark.parametrize(
+    "wrap", [Result, torch.Tensor.numpy, lambda y: y.argmax(1), lambda y: str(y.argmax(1).tolist())]
+)
+def test_any_kind_of_output_is_checked(wrap):
+    model = Wrapped(512, 512, 1)
+    model.wrap = wrap
+    assert int8_layers(quantize(model, inputs(1, 512, 200))) == []
+
+
+@torch.no_grad()
+def test_calibration_inputs_are_copied():
+    def reusing(buffer):
+        for size in (10, 10, 0.1):
+            yield buffer.normal_(0, size)
+
+    model, x = nn.Sequential(nn.ReLU(inplace=True), nn.Conv1d(16, 16, 1)), 10 * torch.randn(16, 999)
+    expected, buffer = model(x), torch.empty(16, 999)
+    assert snr_db(quantize(model, reusing(buffer), include="*")(x), expected) > 26
+    assert buffer.min() < 0
+
+
+def test_a_layer_that_saw_only_silence_stays_in_float():
+    conv = quantize(nn.Conv1d(512, 512, 1), [torch.zeros(1, 512, 99)], include="*")
+    assert "zeros" in quantization_report(conv)[""].reason
+
+
+def test_calibration_does_not_advance_a_models_state():
+    class Streaming(nn.Conv1d):
+        def forward(self, x):
+            self.frames += 1
+            self.last = x[..., -1]
+            return super().forward(x)
+
+    conv = Streaming(8, 8, 1)
+    conv.register_buffer("frames", torch.zeros(()))
+    conv.register_buffer("last", torch.zeros(1, 8))
+    quantize(conv, inputs(1, 8, 9))
+    assert not conv.frames
+    assert not conv.last.any()
+
+
+def test_scales_survive_casts_and_inference_mode():
+    conv, x = nn.Conv1d(8, 8, 1, bias=False), torch.randn(1, 8, 99) * 1e-7
+    conv.half().float()
+    with torch.inference_mode():
+        expected = quantize(conv, [x], include="*")(x)
+    conv.load_state_dict(conv.state_dict())
+    assert torch.equal(conv.half().type(torch.float32)(x), expected)

@@ -304,3 +304,26 @@ def test_opcheck(layout):
     torch.library.opcheck(
         op.per_channel_scale, (x, weight, None, *geometry, 1, 128, torch.rand(6), 99.0, 0)
     )
+
+
+def test_loading_takes_on_the_saved_dtypes():
+    saved = QuantizedConv1d(
+        **GOOD | {"weight": levels(torch.uint8, 6, 4, 3), "weight_zero_point": 130}
+    )
+    conv, x = (
+        QuantizedConv1d(**GOOD | {"bias_scale": torch.tensor(1)}),
+        levels(torch.uint8, 1, 4, 50),
+    )
+    conv.load_state_dict(saved.state_dict())
+    assert torch.equal(conv(x), saved(x))
+    conv.weight = nn.Parameter(saved.weight.flip(0), requires_grad=False)
+    assert torch.equal(conv(x), saved(x).flip(1))
+
+
+def test_a_compiled_function_follows_a_changing_scale():
+    def function(x, scale):
+        return quantized_conv1d_ncl(x, **GOOD | {"bias_scale": scale})
+
+    compiled, x = torch.compile(function, fullgraph=True), levels(torch.uint8, 1, 4, 50)
+    for scale in (0.1, 0.2, 0.3):
+        assert torch.equal(compiled(x, scale), function(x, scale))

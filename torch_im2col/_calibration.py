@@ -135,6 +135,10 @@ class Observer:
         return _RECIPES[self._noises.index(min(self._noises))]
 
     @property
+    def is_silent(self) -> bool:
+        return not any(extremes.any() for extremes in self._extremes.values())
+
+    @property
     def speed_up(self) -> float:
         """Over the frozen float layer, by the cost model."""
         return self.multiplications / self._int8_time

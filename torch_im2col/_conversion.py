@@ -95,8 +95,8 @@ def revert(model: Model) -> Model:
         for name in INT8_BUFFERS:
             module._buffers.pop(name, None)
         for name in state.pop("_im2col_trainable", ()):
-            parameter = getattr(module, name)
-            if parameter is not None:
+            parameter = module._parameters.get(name)
+            if parameter is not None and not parameter.is_inference():
                 parameter.requires_grad = True
         if state.pop("_im2col_converted", False):
             del module._im2col_options

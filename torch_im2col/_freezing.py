@@ -1,5 +1,6 @@
 """Prepares a model for inference: plain weights, packed once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,13 +26,23 @@ def _fold_parametrizations(module: Any) -> None:
             module.register_parameter(name, nn.Parameter(value, trainable))
         del module.parametrizations
         module.__class__ = type(module).__base__
-    for hook in list(module._forward_pre_hooks.values()):
-        if isinstance(hook, WeightNorm):
-            nn.utils.remove_weight_norm(module, hook.name)
+    remove: Callable[..., Any]
+    # The latest first, as it may act on a tensor that an earlier one made.
+    for hook in reversed(list(module._forward_pre_hooks.values())):
+        if isinstance(hook, prune.BasePruningMethod):
+            name, remove = hook._tensor_name, prune.remove
+            # Removal overwrites this parameter, which another module may share.
+            original = getattr(module, f"{name}_orig")
+            setattr(module, f"{name}_orig", nn.Parameter(original.clone(), original.requires_grad))
+        elif isinstance(hook, WeightNorm):
+            name, remove = hook.name, nn.utils.remove_weight_norm
         elif isinstance(hook, SpectralNorm):
-            nn.utils.remove_spectral_norm(module, hook.name)
-        elif isinstance(hook, prune.BasePruningMethod):
-            prune.remove(module, hook._tensor_name)
+            name, remove = hook.name, nn.utils.remove_spectral_norm
+        else:
+            continue
+        sources = (p for key, p in module.named_parameters() if key.startswith(f"{name}_"))
+        trainable = any(p.requires_grad for p in sources)
+        getattr(remove(module, name), name).requires_grad_(trainable)
     # Removing a norm leaves the hook that loads its keys, which are gone.
     for key, wrapper in list(module._load_state_dict_pre_hooks.items()):
         hook = getattr(wrapper, "hook", wrapper)

@@ -51,6 +51,7 @@ class Routed(HoldsSnapshot, _ConvNd):
     """
 
     _im2col_rank: ClassVar[int]
+    _im2col_exact_buffers = INT8_BUFFERS
     _im2col_options: Options
     _im2col_observer: Callable[[Tensor, Tensor, Tensor | None, Settings], Tensor] | None = None
 

@@ -1,7 +1,7 @@
 """The ops' rules (fake, autograd, autocast), and the choice of route for one call."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +20,21 @@ _conv_no_grad: Callable[..., Tensor] = torch.ops.torch_im2col._conv_no_grad.defa
 _conv_eager: Callable[..., Tensor] = torch.ops.torch_im2col._conv_eager.default._op
 
 _READABLE_TYPES = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
+
+NO_INT8_GRADIENT = "an int8 convolution has no gradient: call torch_im2col.revert(model)"
+_NO_FROZEN_GRADIENT = (
+    "a frozen convolution has no weight gradient: call torch_im2col.revert(model) to train it, "
+    "or weight.requires_grad_(False) to get the other gradients"
+)
+
+
+@torch.library.custom_op("torch_im2col::_refuse_gradient", mutates_args=())
+def refuse_gradient(grad: Tensor, shape: Sequence[int], int8: bool) -> Tensor:
+    """An op, so that compiled code fails when the backward pass runs and not when it is traced."""
+    raise RuntimeError(NO_INT8_GRADIENT if int8 else _NO_FROZEN_GRADIENT)
+
+
+refuse_gradient.register_fake(lambda grad, shape, int8: grad.new_empty(shape))
 
 
 class _Conv(torch.autograd.Function):
@@ -42,13 +57,11 @@ class _Conv(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad[:3]
-        if ctx.frozen and wanted[1]:
-            raise RuntimeError(
-                "a frozen convolution has no weight gradient: call torch_im2col.revert(model) to "
-                "train it, or weight.requires_grad_(False) to get the other gradients"
-            )
         input, weight = ctx.saved_tensors
-        return *_aten.conv_backward(grad, input, weight, ctx.settings, wanted), None, None
+        grads = _aten.conv_backward(grad, input, weight, ctx.settings, wanted)
+        if ctx.frozen and wanted[1]:
+            grads[1] = refuse_gradient(grad, weight.shape, False)
+        return *grads, None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
@@ -59,7 +72,7 @@ class _Conv(torch.autograd.Function):
         )
 
 
-def needs_autograd(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+def _needs_autograd(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return forward_ad._current_level >= 0 or (
         is_grad_enabled()
         and (
@@ -71,7 +84,7 @@ def needs_autograd(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 def _differentiable_conv(
     input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings, snapshot: Tensor | None
 ) -> Tensor:
-    if not needs_autograd(input, weight, bias):
+    if not _needs_autograd(input, weight, bias):
         return _conv_no_grad(input, weight, bias, *s, snapshot)
     input, s = _aten.with_even_zero_padding(input, s)
     linear = s._replace(activation=_activations.NONE) if s.activation else s
@@ -142,7 +155,7 @@ def conv(
     if (
         packed_settings is None
         or _len_torch_dispatch_stack()
-        or needs_autograd(input, weight, bias)
+        or _needs_autograd(input, weight, bias)
     ):
         return _differentiable_conv(input, weight, bias, s, snapshot)
     return _conv_eager(input, weight, bias, packed_settings, snapshot)

@@ -14,7 +14,7 @@ from ._arguments import encode_algorithm
 from ._conversion import Model, convolutions
 from ._freezing import freeze
 from ._modules import INT8_BUFFERS
-from ._selection import Decision, select
+from ._selection import Decision, copy_input, select
 
 
 class Report(dict[str, Decision]):
@@ -56,7 +56,8 @@ def _set_input_quantization(layer: nn.Module, tensors: Iterable[Tensor]) -> None
     for name in INT8_BUFFERS:
         layer._buffers.pop(name, None)
     for name, tensor in zip(INT8_BUFFERS, tensors, strict=False):
-        layer.register_buffer(name, tensor)
+        with torch.inference_mode(False):
+            layer.register_buffer(name, tensor.clone())
 
 
 def quantize(
@@ -91,7 +92,7 @@ def quantize(
         encode_algorithm(algorithm)
     if isinstance(calibration, (Tensor, Mapping)):
         raise TypeError("calibration must be an iterable of inputs: put a single one in a list")
-    inputs = list(calibration)
+    inputs = [copy_input(item) for item in calibration]
     if not inputs:
         raise ValueError("calibration is empty: it needs at least one input")
 
@@ -124,19 +125,38 @@ def load_quantized(model: Model, state_dict: Mapping[str, Any]) -> Model:
     >>> quantization_report(load_quantized(nn.Conv1d(8, 8, 1), saved))[""].int8
     True
     """
+    # Checked on copies of the layers first, so that a state_dict that does not fit changes nothing.
+    expected = model.state_dict()
+    layers = set(convolutions(model))
+    for name, layer in model.named_modules(remove_duplicate=False):
+        if layer in layers:
+            prefix = f"{name}." if name else ""
+            # The memo stands in for the weights that hooks compute, which cannot be deep-copied.
+            memo = {id(x): x.detach() for x in vars(layer).values() if isinstance(x, Tensor)}
+            twin = _prepared_to_load(freeze(copy.deepcopy(layer, memo)), name, state_dict)
+            expected = {key: x for key, x in expected.items() if not key.startswith(prefix)}
+            expected |= twin.state_dict(prefix=prefix)
+    misfits = [
+        key
+        for key in sorted(expected.keys() | state_dict.keys())
+        if key not in expected
+        or key not in state_dict
+        or getattr(expected[key], "shape", None) != getattr(state_dict[key], "shape", None)
+    ]
+    if misfits:
+        raise RuntimeError(
+            f"state_dict does not fit the model: missing, extra or misshapen {misfits}"
+        )
 
-    def load_into(target: nn.Module) -> None:
-        for name, layer in _named_convolutions(freeze(target)).items():
-            keys = [f"{name}.{buffer}".lstrip(".") for buffer in INT8_BUFFERS]
-            int8 = any(key in state_dict for key in keys)
-            scale = torch.ones(layer.in_channels, device=layer.weight.device)
-            _set_input_quantization(layer, (scale, scale.byte()) if int8 else ())
-            layer._im2col_decision = int8, "loaded"
-        target.load_state_dict(state_dict)
-
-    # A rehearsal, so that a state_dict that does not fit changes nothing. The memo stands in for
-    # the weights that hooks compute, which cannot be deep-copied.
-    computed = (x for m in model.modules() for x in vars(m).values() if isinstance(x, Tensor))
-    load_into(copy.deepcopy(model, {id(x): x.detach() for x in computed}))
-    load_into(model)
+    for name, layer in _named_convolutions(freeze(model)).items():
+        _prepared_to_load(layer, name, state_dict)
+    model.load_state_dict(state_dict)
     return model
+
+
+def _prepared_to_load(layer: Any, name: str, state_dict: Mapping[str, Any]) -> Any:
+    int8 = any(f"{name}.{buffer}".lstrip(".") in state_dict for buffer in INT8_BUFFERS)
+    scale = torch.ones(layer.in_channels, dtype=torch.float32, device=layer.weight.device)
+    _set_input_quantization(layer, (scale, scale.byte()) if int8 else ())
+    layer._im2col_decision = int8, "loaded"
+    return layer

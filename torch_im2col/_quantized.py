@@ -3,11 +3,11 @@
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch._C import _len_torch_dispatch_stack
 
 from . import _activations
@@ -17,7 +17,8 @@ from ._ops import pack_settings
 from ._quantized_ops import NAMED_OPS, PARAMETERS, as_tensor, quantized_conv, quantized_conv_eager
 from ._snapshot import HoldsSnapshot, Snapshot, give_version_counters
 
-_TENSORS = operator.itemgetter("weight", "bias", *PARAMETERS)
+_BUFFERS = "weight", "bias", *PARAMETERS
+_TENSORS = operator.itemgetter(*_BUFFERS)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -103,6 +104,7 @@ quantized_conv2d_nhwc = _make_function("quantized_conv2d_nhwc", "[O, KH, KW, C/g
 
 class _QuantizedConv(HoldsSnapshot):
     _rank: ClassVar[int]
+    _im2col_exact_buffers = _BUFFERS
     _im2col_snapshot: Snapshot
     weight: Tensor
 
@@ -173,14 +175,24 @@ class _QuantizedConv(HoldsSnapshot):
             input, *_TENSORS(self._buffers), _packed(self._settings), snapshot
         )
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
-        """`model.half()` must not round the scales."""
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        """Integers do not train, so an assigned `Parameter` becomes a buffer."""
+        self.register_buffer(name, None if param is None else param.detach())
 
-        def keeping_dtype(tensor: Tensor) -> Tensor:
-            moved = fn(tensor)
-            return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
-
-        return super()._apply(keeping_dtype, *args, **kwargs)
+    def _load_from_state_dict(
+        self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        # Loading casts, which would change what int8 levels mean. So take on the saved dtypes.
+        for name, buffer in list(self.named_buffers()):
+            saved = state_dict.get(prefix + name)
+            if (
+                isinstance(saved, Tensor)
+                and saved.shape == buffer.shape
+                and saved.dtype != buffer.dtype
+            ):
+                with torch.inference_mode(False):
+                    self._buffers[name] = buffer.to(saved.dtype)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def extra_repr(self) -> str:
         return f"weight={list(self.weight.shape)}, {self._description}"

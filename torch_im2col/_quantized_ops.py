@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import _fake, _ops
 from ._activations import CLAMP
@@ -39,9 +41,9 @@ def as_tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if name.endswith("scale"):
-        if not hasattr(value, "__float__"):
+        if not isinstance(value, (float, int, numbers.Real, torch.SymFloat)):
             raise TypeError(f"{name} must be a number or a Tensor, got {value!r}")
-        return torch.full((), value, dtype=torch.float64, device="cpu")
+        return torch.tensor(value, dtype=torch.float64, device="cpu")
     return torch.full((), integer(name, value), dtype=torch.int64, device="cpu")
 
 
@@ -60,16 +62,15 @@ def quantized_conv(
     )
 
 
-class _NoGradient(torch.autograd.Function):
-    """Ties an output to its inputs, so that a gradient through it is an error and not a gap."""
+def _note_shapes(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.shapes = [None if x is None else x.shape for x in inputs[:3]]
 
-    @staticmethod
-    def forward(ctx: Any, output: Tensor, *_inputs: Tensor | None) -> Tensor:
-        return output.clone()
 
-    @staticmethod
-    def backward(ctx: Any, *_grads: Tensor) -> Any:
-        raise RuntimeError("an int8 convolution has no gradient: call torch_im2col.revert(model)")
+def _refuse_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return tuple(
+        _ops.refuse_gradient(grad, ctx.shapes[i], True) if wanted and i < 3 else None
+        for i, wanted in enumerate(ctx.needs_input_grad)
+    )
 
 
 def conv_in_int8(
@@ -83,13 +84,10 @@ def conv_in_int8(
     """Float in and out. Tensors that our kernels do not take are convolved in float, by aten."""
     if not _ops.runs_here(input, weight, bias):
         return _ops.conv(input, weight, bias, s)
+    if forward_ad._current_level >= 0:
+        raise RuntimeError(_ops.NO_INT8_GRADIENT)
     snapshot = None if torch.compiler.is_exporting() else snapshot
-    if not _ops.needs_autograd(input, weight, bias):
-        return _conv_in_int8(input, weight, bias, *input_quantization, *s[:-1], snapshot)
-    with torch.no_grad():
-        output = _conv_in_int8(input, weight, bias, *input_quantization, *s[:-1], snapshot)
-    tied: Tensor = _NoGradient.apply(output, input, weight, bias)
-    return tied
+    return _conv_in_int8(input, weight, bias, *input_quantization, *s[:-1], snapshot)
 
 
 def _fake_quantized_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
@@ -130,6 +128,9 @@ def _named_op(rank: int, channels_last: bool) -> Callable[..., Tensor]:
 _library = torch.library.Library("torch_im2col", "FRAGMENT")
 torch.library.register_fake("torch_im2col::quantized_conv", _fake_quantized_conv, lib=_library)
 torch.library.register_fake("torch_im2col::conv_in_int8", _fake_conv_in_int8, lib=_library)
+torch.library.register_autograd(
+    "torch_im2col::conv_in_int8", _refuse_gradients, setup_context=_note_shapes, lib=_library
+)
 
 # A schema has no "number or tensor", so each pairing is an overload.
 _OVERLOADS = {

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.nn.parameter import is_lazy
+from torch.utils._pytree import tree_leaves, tree_map_only
 from tqdm import tqdm
 
 from ._calibration import InputQuantization, Observer, decibels, energy, share
@@ -34,6 +35,12 @@ class Decision:
 def _observed(model: nn.Module, layers: Mapping[str, Any]) -> Iterator[dict[str, Observer]]:
     """The model in eval mode, with an observer in each layer. Puts everything back afterwards."""
     modes = {module: module.training for module in model.modules()}
+    buffers = [
+        (m, name, b, b.clone())
+        for m in model.modules()
+        for name, b in m.named_buffers(recurse=False)
+        if not is_lazy(b)
+    ]
     foreign = [layer for layer in layers.values() if not isinstance(layer, Routed)]
     try:
         convert(model).eval()
@@ -47,7 +54,43 @@ def _observed(model: nn.Module, layers: Mapping[str, Any]) -> Iterator[dict[str,
         for layer in foreign:
             revert(layer)
         for module, training in modes.items():
-            module.training = training
+            module.train(training)  # parents come first, so each module gets the last word
+        for module, name, buffer, value in buffers:
+            module._buffers[name] = buffer
+            if not torch.equal(buffer, value):
+                buffer.detach().resize_as_(value).copy_(value)
+
+
+def copy_input(item: Any) -> Any:
+    """Generators reuse their buffers, and models edit their inputs."""
+    return tree_map_only(
+        Tensor, lambda x: x.detach().clone(), dict(item) if isinstance(item, Mapping) else item
+    )
+
+
+def _tensors_in(output: Any, depth: int = 3) -> list[Tensor]:
+    """Copies of whatever can be compared in a model's output."""
+    found = []
+    for leaf in tree_leaves(output):
+        if isinstance(leaf, str):
+            found.append(torch.tensor(list(leaf.encode())))
+        elif isinstance(leaf, (Tensor, int, float)) or hasattr(leaf, "__array_interface__"):
+            x = torch.as_tensor(leaf).clone()
+            found.append(torch.view_as_real(x) if x.is_complex() else x)
+        elif depth > 0 and is_dataclass(leaf):
+            found += _tensors_in([getattr(leaf, field.name) for field in fields(leaf)], depth - 1)
+        elif depth > 0:
+            found += _tensors_in(getattr(leaf, "__dict__", {}), depth - 1)
+    return found
+
+
+def _noise_and_signal(output: Tensor, exact: Tensor) -> tuple[float, float]:
+    if not exact.is_floating_point():  # predictions: the share that changed
+        return float((output != exact).sum()), exact.numel()
+    finite = exact.isfinite()
+    output, exact = output[finite].double(), exact[finite].double()
+    # A constant offset, as logits have, carries no signal.
+    return energy(output - exact), energy(exact - exact.mean() if exact.numel() > 1 else exact)
 
 
 def _progress(items: Collection[Any], description: str) -> Any:
@@ -60,10 +103,10 @@ class _Trials:
         self._expected: list[list[Tensor]] = []
 
     def run(self, number: int) -> list[Tensor]:
-        """The model's float outputs for one input."""
+        """The model's outputs for one input."""
         for observer in self._observers.values():
             observer.fold = number % 2 if len(self._inputs) > 1 else None
-        item = self._inputs[number]
+        item = copy_input(self._inputs[number])
         # A model that samples draws the same numbers on each run.
         with torch.random.fork_rng(devices=[]):
             if isinstance(item, Mapping):
@@ -72,14 +115,14 @@ class _Trials:
                 output = (
                     self._model(*item) if isinstance(item, (tuple, list)) else self._model(item)
                 )
-        return [x for x in tree_leaves(output) if isinstance(x, Tensor) and x.is_floating_point()]
+        return _tensors_in(output)
 
     def run_all(self, description: str) -> None:
         self._expected = []
         for number in _progress(range(len(self._inputs)), description):
             outputs = self.run(number)
             if number < _MAX_CHECKED_INPUTS:
-                self._expected.append([x.clone() for x in outputs])
+                self._expected.append(outputs)
 
     def output_noise(self, in_int8: Collection[str]) -> float:
         """The error's share of the model's worst output, with these layers in int8."""
@@ -91,12 +134,8 @@ class _Trials:
             if [x.shape for x in outputs] != [x.shape for x in expected]:
                 return float("inf")
             for i, (output, exact) in enumerate(zip(outputs, expected, strict=True)):
-                finite = exact.isfinite()
-                output, exact = output[finite].double(), exact[finite].double()
-                # A constant offset, as logits have, carries no signal.
-                centred = exact - exact.mean() if exact.numel() > 1 else exact
-                noise, signal = totals.get(i, (0.0, 0.0))
-                totals[i] = noise + energy(output - exact), signal + energy(centred)
+                (noise, signal), before = _noise_and_signal(output, exact), totals.get(i, (0, 0))
+                totals[i] = before[0] + noise, before[1] + signal
         return max((share(*total) for total in totals.values()), default=0.0)
 
     def affordable(self, optional: list[str], forced: list[str], min_snr_db: float) -> list[str]:
@@ -142,6 +181,8 @@ def select(
                 decisions[name] = Decision(False, "excluded")
             elif observer.obstacle:
                 decisions[name] = Decision(False, observer.obstacle)
+            elif observer.is_silent:
+                decisions[name] = Decision(False, "its input was all zeros during calibration")
             elif observer.speed_up < _MIN_SPEED_UP and layers[name] not in included:
                 decisions[name] = Decision(
                     False, "int8 would not be faster", None, observer.speed_up

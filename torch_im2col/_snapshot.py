@@ -1,7 +1,8 @@
 """A layer's hold on its packed weights."""
 
+import itertools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -28,22 +29,24 @@ def give_version_counters(modules: Iterable[nn.Module]) -> None:
     have to pack them on every call."""
     copies: dict[Tensor, Tensor] = {}
     with torch.inference_mode(False):
-        for module in modules:
+        for module, name in itertools.product(modules, ("weight", "bias")):
             home: dict[str, Any] = (
-                module._buffers if "weight" in module._buffers else module._parameters
+                module._buffers if name in module._buffers else module._parameters
             )
-            weight = home.get("weight")
-            if weight is not None and weight.is_inference():
-                copy = weight.detach().clone()
-                if isinstance(weight, nn.Parameter):
-                    copy = nn.Parameter(copy, weight.requires_grad)
-                home["weight"] = copies.setdefault(weight, copy)
+            tensor = home.get(name)
+            if tensor is not None and tensor.is_inference():
+                copy = tensor.detach().clone()
+                if isinstance(tensor, nn.Parameter):
+                    copy = nn.Parameter(copy, tensor.requires_grad)
+                home[name] = copies.setdefault(tensor, copy)
 
 
 class HoldsSnapshot(nn.Module):
     """The op sees a new address or version. These methods cover the rest, and free memory early."""
 
     _im2col_snapshot: Snapshot | None = None
+    # Buffers that follow the module to another device, but that `.half()` must not round.
+    _im2col_exact_buffers: ClassVar[tuple[str, ...]] = ()
 
     def _im2col_drop_packed_weights(self) -> None:
         if self._im2col_snapshot is not None:
@@ -61,8 +64,16 @@ class HoldsSnapshot(nn.Module):
         if self._im2col_snapshot is None:
             return super()._apply(*args, **kwargs)
         self._im2col_drop_packed_weights()
+        buffers: dict[str, Any] = self._buffers
+        exact = {
+            k: b for k, b in buffers.items() if k in self._im2col_exact_buffers and b is not None
+        }
         with torch.inference_mode(False):
-            return super()._apply(*args, **kwargs)
+            super()._apply(*args, **kwargs)
+            for name, buffer in exact.items():
+                if buffers[name].dtype != buffer.dtype:
+                    buffers[name] = buffer.to(buffers[name].device)
+        return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

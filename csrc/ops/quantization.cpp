@@ -46,7 +46,7 @@ std::vector<T> read(const Tensor& tensor, const char* name, Index count, const R
     int all_valid = 1;
     for (Index i = 0; i < given; ++i)
       all_valid &= (stored[i * stride] >= low) & (stored[i * stride] <= high);
-    for (Index i = 0; !all_valid; ++i) {
+    for (Index i = 0; i < (all_valid ? 0 : given); ++i) {
       const Wide value = stored[i * stride];
       require(value >= low && value <= high, name, " must be ", range.meaning, ", got ", value);
     }
