@@ -1,5 +1,6 @@
 """Builds the extension. The kernels are compiled once for each instruction set."""
 
+import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,17 +11,20 @@ from torch.utils.cpp_extension import BuildExtension, CppExtension, include_path
 CSRC = Path("csrc")
 TARGETS_DIR = CSRC / "kernels" / "targets"
 
-AVX2 = ["-mavx2", "-mfma"]
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 NEON_DOT = ["-march=armv8.2-a+dotprod"]
 X86_TARGETS = {
+    "avx512_bf16": [*AVX512, "-mavx512vnni", "-mavx512bf16"],
     "avx512_vnni": [*AVX512, "-mavx512vnni"],
     "avx512": AVX512,
+    "avx512_float64": AVX512,
     "avx2_vnni": [*AVX2, "-mavxvnni"],
     "avx2": AVX2,
+    "avx2_float64": AVX2,
 }
 # gcc's first scheduling pass makes the register tile spill. macOS ("arm64") has clang.
-TARGETS = {"portable": []} | {
+TARGETS = {"portable": [], "portable_float64": []} | {
     "x86_64": X86_TARGETS,
     "aarch64": {"neon": ["-fno-schedule-insns"], "neon_dot": [*NEON_DOT, "-fno-schedule-insns"]},
     "arm64": {"neon": [], "neon_dot": NEON_DOT},
@@ -56,7 +60,7 @@ class BuildPerTarget(BuildExtension):
                 return compile_sources(group, directory, extra_postargs=flags, **options)
 
             groups = {"common": common} | targets
-            with ThreadPoolExecutor() as pool:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
                 built = pool.map(compile_group, groups, groups.values())
                 return [obj for objects in built for obj in objects]
 

@@ -63,7 +63,7 @@ def main():
     args = layers.make_parser(__doc__).parse_args()
     warnings.filterwarnings("ignore", ".*quantize.*deprecated")
     peak, results = fma_peak(int8=True), []
-    for run, conv, x in layers.selected_runs(args):
+    for run, conv, x in layers.selected_runs(args, transposed=False):
         entrants = contestants(conv, x)
         outputs = {name: to_levels(call()).int() for name, (call, to_levels) in entrants.items()}
         for name, output in outputs.items():

@@ -19,23 +19,33 @@ import torch_im2col
 def label(layer):
     shapes = ["x".join(map(str, layer[key])) for key in ("input", "weight")]
     options = [f"{key[0]}{layer[key][-1]}" for key in ("stride", "dilation") if layer[key][-1] > 1]
-    return " ".join([layer["model"], *shapes, *options, *["cl"] * layer["channels_last"]])
+    return " ".join(
+        [
+            layer["model"],
+            *shapes,
+            *options,
+            *["cl"] * layer["channels_last"],
+            *["T"] * layer["transposed"],
+        ]
+    )
 
 
 def load_layers(path):
-    """Each distinct forward convolution once."""
+    """Each distinct convolution once."""
     layers = {}
     for layer in map(json.loads, path.read_text().splitlines()):
-        if not layer["transposed"]:
-            layers.setdefault(label(layer).split(" ", 1)[1], layer)
+        layers.setdefault(label(layer).split(" ", 1)[1], layer)
     return list(layers.values())
 
 
 def build(layer, batch=1):
-    filters, channels, *kernel = layer["weight"]
-    cls = nn.Conv1d if len(kernel) == 1 else nn.Conv2d
+    first, second, *kernel = layer["weight"]
     options = {key: layer[key] for key in ("stride", "padding", "dilation", "groups", "bias")}
-    conv = cls(channels * layer["groups"], filters, kernel, **options).requires_grad_(False)
+    channels = second * layer["groups"], first
+    if layer["transposed"]:
+        options["output_padding"], channels = layer["output_padding"], channels[::-1]
+    cls = getattr(nn, f"Conv{'Transpose' * layer['transposed']}{len(kernel)}d")
+    conv = cls(*channels, kernel, **options).requires_grad_(False)
     x = torch.randn(batch, *layer["input"][1:])
     return conv, x.movedim(1, -1).contiguous().movedim(-1, 1) if layer["channels_last"] else x
 
@@ -46,10 +56,10 @@ def measure(conv, x, builders, seconds):
     frozen = torch_im2col.freeze(copy.deepcopy(conv))
     contestants = {"live": peers.aten(live, x), "frozen": peers.aten(frozen, x)}
     contestants |= {name: builder(conv, x) for name, builder in builders.items()}
-    expected = conv(x)
+    expected = conv(x).double()
     for name, (run, to_tensor) in contestants.items():
         error = (to_tensor(run()) - expected).abs().max() / expected.abs().max()
-        if not error < 2e-5:
+        if not error < max(2e-5, 4 * torch.finfo(x.dtype).eps):
             raise AssertionError(f"{name} is off by {error:.1e} on {conv}")
     return best_times({name: run for name, (run, _) in contestants.items()}, seconds)
 
@@ -82,12 +92,13 @@ def make_parser(description):
     return parser
 
 
-def selected_runs(args):
+def selected_runs(args, transposed=True):
     """Yields each (description, layer, input), with the thread count set."""
     layers = [
         layer
         for layer in load_layers(args.layers)
         if layer["family"] in (args.family or [layer["family"]])
+        and (transposed or not layer["transposed"])
         and re.search(args.match, label(layer))
     ][:: args.every]
     if not layers:
@@ -114,14 +125,18 @@ def main():
     available = peers.installed()
     parser = make_parser(__doc__)
     parser.add_argument("--peers", nargs="+", choices=list(available), default=list(available))
+    dtypes = ["float32", "float64", "bfloat16", "float16"]
+    parser.add_argument("--dtype", choices=dtypes, default="float32", help="the others: only aten")
     args = parser.parse_args()
-    builders = {name: available[name] for name in ("aten", *args.peers)}
+    dtype = getattr(torch, args.dtype)
+    builders = {name: available[name] for name in ("aten", *args.peers * (dtype == torch.float32))}
     results = []
     for run, conv, x in selected_runs(args):
         with torch.no_grad():
-            times = measure(conv, x, builders, args.seconds)
+            times = measure(conv.to(dtype), x.to(dtype), builders, args.seconds)
         geometry = conv.stride, conv.padding, conv.dilation, conv.groups
-        algorithm = torch_im2col.plan(x.shape, conv.weight.shape, *geometry, frozen=True).algorithm
+        options = {"transposed": conv.transposed, "dtype": dtype, "frozen": True}
+        algorithm = torch_im2col.plan(x.shape, conv.weight.shape, *geometry, **options).algorithm
         fastest = min(times[name] for name in builders)
         live, frozen = times["aten"] / times["live"], fastest / times["frozen"]
         results.append(

@@ -21,9 +21,11 @@ def onednn(conv, x):
     x = (x.unsqueeze(2) if flat else x).clone(memory_format=torch.channels_last)
     padding = [0] * flat + list(conv.padding)
     stride, dilation = ([1] * flat + list(sizes) for sizes in (conv.stride, conv.dilation))
-    geometry = (padding, stride, dilation, conv.groups)
-    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, x.shape)
-    convolve, bias = torch.ops.mkldnn._convolution_pointwise.default, conv.bias
+    extra = [[0] * flat + list(conv.output_padding)] if conv.transposed else []
+    geometry = (padding, *extra, stride, dilation, conv.groups)
+    kind = "convolution_transpose" if conv.transposed else "convolution"
+    packed = getattr(torch.ops.mkldnn, f"_reorder_{kind}_weight")(weight, *geometry, x.shape)
+    convolve, bias = getattr(torch.ops.mkldnn, f"_{kind}_pointwise").default, conv.bias
     return (
         lambda: convolve(x, packed, bias, *geometry, "none", [], ""),
         lambda y: y.squeeze(2) if flat else y,
@@ -43,6 +45,7 @@ def onnx_model(operator, conv, x, constants):
         pads=conv.padding * 2,
         dilations=conv.dilation,
         group=conv.groups,
+        **({"output_padding": conv.output_padding} if conv.transposed else {}),
     )
     dtype = helper.np_dtype_to_tensor_dtype(x.numpy().dtype)
     inputs = [helper.make_tensor_value_info("x", dtype, x.shape)]
@@ -51,6 +54,11 @@ def onnx_model(operator, conv, x, constants):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     return model.SerializeToString()
+
+
+def float_model(conv, x):
+    operator = "ConvTranspose" if conv.transposed else "Conv"
+    return onnx_model(operator, conv, x, conv.state_dict().values())
 
 
 def onnxruntime_session(model):
@@ -63,7 +71,7 @@ def onnxruntime_session(model):
 
 
 def onnxruntime(conv, x):
-    session = onnxruntime_session(onnx_model("Conv", conv, x, conv.state_dict().values()))
+    session = onnxruntime_session(float_model(conv, x))
     feed = {"x": x.contiguous().numpy()}
     return lambda: session.run(None, feed)[0], torch.from_numpy
 
@@ -74,9 +82,7 @@ def openvino(conv, x):
     core = ov.Core()
     config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     config |= {"NUM_STREAMS": 1, "ENABLE_CPU_PINNING": False}
-    model = core.compile_model(
-        core.read_model(onnx_model("Conv", conv, x, conv.state_dict().values())), "CPU", config
-    )
+    model = core.compile_model(core.read_model(float_model(conv, x)), "CPU", config)
     request, data = model.create_infer_request(), x.contiguous().numpy()
     return lambda: request.infer(data, share_inputs=True, share_outputs=True)[0], torch.from_numpy
 

@@ -173,7 +173,7 @@ def test_float32_runs_on_our_kernels_with_and_without_gradients():
         assert_runs_on_our_kernels(lambda: conv1d(x, weight))
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.complex64, torch.int64])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.int64])
 def test_other_dtypes_go_to_aten_with_every_option(dtype):
     x, weight = torch.randn(2, 9, 4).mul(3).to(dtype), torch.randn(6, 4, 4).mul(3).to(dtype)
     expected = F.conv1d(F.pad(x.mT, (1, 2)), weight).tanh().mT

@@ -27,7 +27,9 @@ class Forced:
     def name(self):
         rank = len(self.kernel)
         shapes = (1, 8, *[400] * rank), (8, 8, *self.kernel), None
-        return _C.plan(*shapes, *self.settings(), self.algorithm, False)["algorithm"]
+        return _C.plan(
+            *shapes, *self.settings(), self.algorithm, False, False, [], _C.Dtype.float32
+        )["algorithm"]
 
     def applies(self):
         try:

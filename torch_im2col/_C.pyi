@@ -3,6 +3,12 @@ from typing import Any
 
 TILE_COUNT: int
 
+class Dtype:
+    float32: Dtype
+    float64: Dtype
+    bfloat16: Dtype
+    float16: Dtype
+
 def plan(
     input: Sequence[int],
     weight: Sequence[int],
@@ -15,8 +21,12 @@ def plan(
     channels_last: bool,
     algorithm: int,
     frozen: bool,
+    fast_math: bool,
+    output_padding: Sequence[int],
+    dtype: Dtype,
     /,
 ) -> dict[str, Any]: ...
+def has_matrix_unit() -> bool: ...
 def cpu_capability() -> str: ...
 def supported_instruction_sets() -> list[str]: ...
 def force_tiles(y_tile: int, x_tile: int, /) -> int: ...

@@ -2,8 +2,8 @@
 
 from ._conversion import convert, revert
 from ._freezing import freeze
-from ._functional import conv1d, conv2d
-from ._modules import Conv1d, Conv2d
+from ._functional import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from ._modules import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from ._planning import Plan, cpu_capability, plan
 from ._quantization import load_quantized, quantization_report, quantize
 from ._quantized import (
@@ -18,11 +18,15 @@ from ._quantized import (
 __all__ = [
     "Conv1d",
     "Conv2d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
     "Plan",
     "QuantizedConv1d",
     "QuantizedConv2d",
     "conv1d",
     "conv2d",
+    "conv_transpose1d",
+    "conv_transpose2d",
     "convert",
     "cpu_capability",
     "freeze",

@@ -31,10 +31,12 @@ class Settings(NamedTuple):
     alpha: float = 0.0
     beta: float = 0.0
     algorithm: int = 0
+    fast_math: bool = False
+    output_padding: Sequence[int] = ()  # empty unless the convolution is transposed
 
 
-# The last five of `Settings`.
-Options = tuple[bool, int, float, float, int]
+# `Settings` from `channels_last` to `fast_math`.
+Options = tuple[bool, int, float, float, int, bool]
 
 
 def choice(name: str, value: str, choices: Sequence[str]) -> int:
@@ -51,11 +53,22 @@ def encode_algorithm(algorithm: str) -> int:
     return choice("algorithm", algorithm, _ALGORITHMS)
 
 
+def check_flag(name: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return value
+
+
 def encode_options(
-    rank: int, activation: _activations.Activation, layout: str, algorithm: str
+    rank: int,
+    activation: _activations.Activation = None,
+    layout: str | None = None,
+    algorithm: str = "auto",
+    fast_math: bool = False,
 ) -> Options:
-    channels_last = choice("layout", layout, _LAYOUTS[rank]) == 1
-    return channels_last, *_activations.encode(activation), encode_algorithm(algorithm)
+    channels_last = layout is not None and choice("layout", layout, _LAYOUTS[rank]) == 1
+    arithmetic = encode_algorithm(algorithm), check_flag("fast_math", fast_math)
+    return channels_last, *_activations.encode(activation), *arithmetic
 
 
 def integer(name: str, value: Any) -> int:
@@ -69,7 +82,7 @@ def integer(name: str, value: Any) -> int:
     raise TypeError(f"{name} takes ints, got {value!r}")
 
 
-def per_dimension(name: str, value: Sizes, rank: int) -> list[int]:
+def per_dimension(name: str, value: Sizes | str, rank: int) -> list[int]:
     if not isinstance(value, (tuple, list)):
         return [integer(name, value)] * rank
     if len(value) == 1:
@@ -104,13 +117,25 @@ def make_settings(
     groups: int,
     padding_mode: int,
     options: Options,
+    output_padding: Sizes | None = None,
 ) -> Settings:
     strides = per_dimension("stride", stride, rank)
     dilations = per_dimension("dilation", dilation, rank)
-    if isinstance(padding, str):
+    if isinstance(padding, str) and output_padding is None:
         shape = weight.shape if isinstance(weight, torch.Tensor) else weight
         sides = _named_padding(padding, shape[2:], strides, dilations)
     else:
         pads = per_dimension("padding", padding, rank)
         sides = pads * 2 if rank == 1 else [pads[0], pads[0], pads[1], pads[1]]
-    return Settings(strides, sides, dilations, integer("groups", groups), padding_mode, *options)
+    extra = [] if output_padding is None else per_dimension("output_padding", output_padding, rank)
+    return Settings(
+        strides, sides, dilations, integer("groups", groups), padding_mode, *options, extra
+    )
+
+
+def channels_first(x: torch.Tensor, s: Settings) -> torch.Tensor:
+    return x.movedim(-1, -1 - len(s.stride)) if s.channels_last else x
+
+
+def in_layout(x: torch.Tensor, s: Settings) -> torch.Tensor:
+    return x.movedim(-1 - len(s.stride), -1) if s.channels_last else x

@@ -116,7 +116,9 @@ class Observer:
         return _quantized_ops.conv_in_int8(input, weight, bias, quantization, s, None)
 
     def _find_obstacle(self, input: Tensor, weight: Tensor) -> str | None:
-        if not _ops.runs_here(input, weight, None):
+        if self._module.transposed:
+            return "it is transposed"
+        if not _quantized_ops.runs_in_int8(input, weight, None):
             return "it does not run in float32 on the CPU"
         if not (input.isfinite().all() and weight.isfinite().all()):
             return "its input or weight is not finite"

@@ -9,12 +9,23 @@ from typing import Any, TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
-from ._arguments import default_layout, encode_algorithm, encode_options
-from ._modules import INT8_BUFFERS, Conv1d, Conv2d, Routed, Routed1d, Routed2d
+from . import _modules
+from ._arguments import check_flag, encode_algorithm, encode_options
+from ._modules import INT8_BUFFERS, Routed
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_DROP_INS: dict[type, type] = {nn.Conv1d: Conv1d, nn.Conv2d: Conv2d}
+# For each of nn's classes: our drop-in, and what goes into the ancestry of its subclasses.
+_CLASSES: dict[type, tuple[type, type]] = {
+    nn.Conv1d: (_modules.Conv1d, _modules.Routed1d),
+    nn.Conv2d: (_modules.Conv2d, _modules.Routed2d),
+    nn.ConvTranspose1d: (_modules.ConvTranspose1d, _modules.RoutedTransposed1d),
+    nn.ConvTranspose2d: (_modules.ConvTranspose2d, _modules.RoutedTransposed2d),
+}
+
+
+def _nn_class(cls: type) -> type:
+    return next(base for base in cls.__mro__ if base in _CLASSES)
 
 
 def _new_routed(original: type) -> Any:
@@ -25,8 +36,9 @@ def _new_routed(original: type) -> Any:
 @functools.cache
 def _routed_class(original: type) -> type:
     """Puts our method between a subclass and nn's, so that all its overrides still come first."""
-    if original in _DROP_INS:
-        return _DROP_INS[original]
+    drop_in, routed = _CLASSES[_nn_class(original)]
+    if original in _CLASSES:
+        return drop_in
 
     def reduce(self: nn.Module, _protocol: int) -> tuple[Any, ...]:
         return _new_routed, (original,), self.__getstate__()
@@ -39,7 +51,6 @@ def _routed_class(original: type) -> type:
     becomes = getattr(original, "cls_to_become", None)  # what a lazy module turns into
     if becomes is not None:
         members["cls_to_become"] = _routed_class(becomes)
-    routed = Routed1d if issubclass(original, nn.Conv1d) else Routed2d
     return type(original.__name__, (original, routed), members)
 
 
@@ -57,28 +68,37 @@ def set_class(module: nn.Module, cls: type) -> None:
 def convolutions(model: nn.Module) -> list[Any]:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
-    return [module for module in model.modules() if isinstance(module, (nn.Conv1d, nn.Conv2d))]
+    return [module for module in model.modules() if isinstance(module, tuple(_CLASSES))]
 
 
-def convert(model: Model, *, algorithm: str | None = None) -> Model:
-    """Makes the model's `Conv1d` and `Conv2d` modules run on our kernels, in place.
+def encode_choices(algorithm: str | None, fast_math: bool | None) -> tuple[int | None, bool | None]:
+    return (
+        None if algorithm is None else encode_algorithm(algorithm),
+        None if fast_math is None else check_flag("fast_math", fast_math),
+    )
 
-    Weights stay live: the model trains, and every edit of a weight is seen. `algorithm` is as for
-    `conv1d`; without it, modules that are already ours keep theirs, and the rest get `"auto"`.
+
+def convert(model: Model, *, algorithm: str | None = None, fast_math: bool | None = None) -> Model:
+    """Makes the model's 1-D and 2-D convolution modules run on our kernels, in place.
+
+    Weights stay live: the model trains, and every edit of a weight is seen. The options are as for
+    `conv1d`; without one, modules that are already ours keep theirs, and the rest get the default.
 
     >>> model = convert(nn.Sequential(nn.Conv1d(80, 384, 3), nn.GELU()))
     >>> isinstance(model[0], Conv1d)
     True
     """
-    code = None if algorithm is None else encode_algorithm(algorithm)
+    chosen = encode_choices(algorithm, fast_math)
     for module in convolutions(model):
         if not isinstance(module, Routed):
             set_class(module, _routed_class(parametrize.type_before_parametrizations(module)))
-            rank = module._im2col_rank
-            module._im2col_options = encode_options(rank, None, default_layout(rank), "auto")
+            module._im2col_options = encode_options(module._im2col_rank)
             module._im2col_converted = True
-        if code is not None:
-            module._im2col_options = (*module._im2col_options[:-1], code)
+        options = module._im2col_options
+        changed = (
+            old if new is None else new for old, new in zip(options[-2:], chosen, strict=True)
+        )
+        module._im2col_options = (*options[:-2], *changed)
     return model
 
 
@@ -100,6 +120,5 @@ def revert(model: Model) -> Model:
                 parameter.requires_grad = True
         if state.pop("_im2col_converted", False):
             del module._im2col_options
-            plain = nn.Conv1d if isinstance(module, nn.Conv1d) else nn.Conv2d
-            set_class(module, getattr(module, "_im2col_original", plain))
+            set_class(module, getattr(module, "_im2col_original", _nn_class(type(module))))
     return model

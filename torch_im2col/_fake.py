@@ -5,7 +5,7 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from ._arguments import Settings
-from ._extension import _C
+from ._planning import plan_settings
 
 
 def _is_channels_last(x: Tensor, rank: int) -> bool:
@@ -14,7 +14,7 @@ def _is_channels_last(x: Tensor, rank: int) -> bool:
     return suggest_memory_format(x.unsqueeze(2) if rank == 1 else x) == torch.channels_last
 
 
-def _output_is_channels_last(input: Tensor, weight: Tensor, rank: int) -> bool:
+def output_is_channels_last(input: Tensor, weight: Tensor, rank: int) -> bool:
     """aten's rule, as `output_strides` in C++ has it."""
     if input.numel() == 0:
         return False
@@ -22,12 +22,26 @@ def _output_is_channels_last(input: Tensor, weight: Tensor, rank: int) -> bool:
     return (input_counts and _is_channels_last(input, rank)) or _is_channels_last(weight, rank)
 
 
-def output(input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings) -> Tensor:
-    sizes = [*input.shape, *weight.shape, *s.stride, *s.padding, *s.dilation, s.groups]
+def output(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    s: Settings,
+    channels_innermost: bool | None = None,
+) -> Tensor:
+    sizes = [
+        *input.shape,
+        *weight.shape,
+        *s.stride,
+        *s.padding,
+        *s.dilation,
+        s.groups,
+        *s.output_padding,
+    ]
     bias_shape = None if bias is None else bias.shape
     # With symbolic sizes, the real op reports bad arguments when it runs.
     if all(isinstance(size, int) for size in [*sizes, *(bias_shape or ())]):
-        _C.plan(input.shape, weight.shape, bias_shape, *s[:6], s.algorithm, False)
+        plan_settings(input.shape, weight.shape, bias_shape, s)
     rank = len(s.stride)
     torch._check(
         weight.dim() == rank + 2 and input.dim() in (rank + 1, rank + 2),
@@ -37,14 +51,20 @@ def output(input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings) -> T
     lengths = input.shape[-rank - 1 : -1] if s.channels_last else input.shape[-rank:]
     outputs = []
     for dim, length in enumerate(lengths):
-        padded = length + s.padding[2 * dim] + s.padding[2 * dim + 1]
+        padding = s.padding[2 * dim] + s.padding[2 * dim + 1]
         window = (weight.shape[2 + dim] - 1) * s.dilation[dim] + 1
-        outputs.append((padded - window) // s.stride[dim] + 1)
+        if s.output_padding:
+            outputs.append((length - 1) * s.stride[dim] + window + s.output_padding[dim] - padding)
+        else:
+            outputs.append((length + padding - window) // s.stride[dim] + 1)
 
+    channels = weight.shape[1] * s.groups if s.output_padding else weight.shape[0]
     if s.channels_last:
-        return input.new_empty((*batch, *outputs, weight.shape[0]))
-    shape = (*batch, weight.shape[0], *outputs)
-    if not _output_is_channels_last(input, weight, rank):
+        return input.new_empty((*batch, *outputs, channels))
+    shape = (*batch, channels, *outputs)
+    if channels_innermost is None:
+        channels_innermost = output_is_channels_last(input, weight, rank)
+    if not channels_innermost:
         return input.new_empty(shape)
     channel = len(batch)
     order = [dim for dim in range(len(shape)) if dim != channel] + [channel]

@@ -51,7 +51,7 @@ def _fold_parametrizations(module: Any) -> None:
             del module._load_state_dict_pre_hooks[key]
 
 
-def freeze(model: Model, *, algorithm: str | None = None) -> Model:
+def freeze(model: Model, *, algorithm: str | None = None, fast_math: bool | None = None) -> Model:
     """Converts the model, folds weight parametrisations and keeps packed weights, in place.
 
     The convolutions' parameters stop requiring gradients. A layer packs its weight on first use,
@@ -66,7 +66,7 @@ def freeze(model: Model, *, algorithm: str | None = None) -> Model:
     for module in modules:
         if any(nn.parameter.is_lazy(p) for p in module.parameters()):
             raise ValueError(f"model has a lazy {module} with no weight yet: run it once first")
-    convert(model, algorithm=algorithm)
+    convert(model, algorithm=algorithm, fast_math=fast_math)
     with torch.inference_mode(False), torch.no_grad():
         for module in modules:
             _fold_parametrizations(module)

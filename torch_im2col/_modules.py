@@ -1,13 +1,13 @@
-"""Drop-ins for `torch.nn.Conv1d` and `Conv2d`."""
+"""Drop-ins for `torch.nn`'s 1-D and 2-D convolution modules."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_autocast_enabled, nn
 from torch.compiler import is_compiling
-from torch.nn.modules.conv import _ConvNd
+from torch.nn.modules.conv import _ConvNd, _ConvTransposeNd
 
 from . import _ops, _quantized_ops
 from ._activations import Activation
@@ -17,7 +17,6 @@ from ._arguments import (
     Settings,
     Sizes,
     choice,
-    default_layout,
     encode_options,
     make_settings,
 )
@@ -30,9 +29,11 @@ INT8_BUFFERS = "int8_input_scale", "int8_input_zero_point"
 def _settings(
     rank: int, weight_shape: Sequence[int], sizes: tuple[Any, ...], mode: str, options: Options
 ) -> Settings:
-    stride, padding, dilation, groups = sizes
+    stride, padding, dilation, groups, extra = sizes
     if mode == "zeros":
-        return make_settings(rank, weight_shape, stride, padding, dilation, groups, 0, options)
+        return make_settings(
+            rank, weight_shape, stride, padding, dilation, groups, 0, options, extra
+        )
     code = choice("padding_mode", mode, PADDING_MODES)
     s = make_settings(rank, weight_shape, stride, 0, dilation, groups, code, options)
     return Settings(s.stride, [*padding[2:], *padding[:2]], *s[2:])
@@ -55,12 +56,24 @@ class Routed(HoldsSnapshot, _ConvNd):
     _im2col_options: Options
     _im2col_observer: Callable[[Tensor, Tensor, Tensor | None, Settings], Tensor] | None = None
 
-    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def __prepare_scriptable__(self) -> None:
+        raise RuntimeError(
+            "torch.jit.script cannot compile torch_im2col's convolutions: call "
+            "torch_im2col.revert(model) first, or use torch.export or torch.jit.trace"
+        )
+
+    def _conv_forward(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        output_padding: Sizes | None = None,
+    ) -> Tensor:
         padding, mode = self.padding, self.padding_mode
         if mode != "zeros":  # nn's modules then follow this list, whatever `padding` says
             padding = tuple(self._reversed_padding_repeated_twice)
         kernel = weight.shape if type(padding) is str else ()
-        sizes = self.stride, padding, self.dilation, self.groups
+        sizes = self.stride, padding, self.dilation, self.groups, output_padding
         attributes = self._im2col_rank, kernel, sizes, mode, self._im2col_options
         if is_compiling():
             settings, packed = _settings(*attributes), None
@@ -76,6 +89,8 @@ class Routed(HoldsSnapshot, _ConvNd):
         number = None
         if snapshot is not None and weight is self._parameters.get("weight"):
             number = snapshot.number
+            if is_autocast_enabled("cpu") and packed is not None:
+                weight, number = snapshot.for_autocast(weight)
         if INT8_BUFFERS[0] in self._buffers:
             quantization = [getattr(self, name) for name in INT8_BUFFERS]
             return _quantized_ops.conv_in_int8(input, weight, bias, quantization, settings, number)
@@ -90,38 +105,59 @@ class Routed2d(Routed, nn.Conv2d):
     _im2col_rank = 2
 
 
+class RoutedTransposed(Routed, _ConvTransposeNd):
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if self.padding_mode != "zeros":
+            raise ValueError(f"padding_mode must be 'zeros', got {self.padding_mode!r}")
+        rank, extra = self._im2col_rank, self.output_padding
+        if output_size is not None:
+            x = input
+            if self._im2col_options[0]:
+                x = input.movedim(-1, -1 - rank)
+                output_size = (
+                    output_size[-1 - rank : -1] if len(output_size) == x.dim() else output_size
+                )
+            sizes: Any = self.stride, self.padding, self.kernel_size, rank, self.dilation
+            extra = tuple(self._output_padding(x, output_size, *sizes))
+        # Not through `self`: nn never calls a subclass's method of that name here.
+        return Routed._conv_forward(self, input, self.weight, self.bias, extra)
+
+
+class RoutedTransposed1d(RoutedTransposed, nn.ConvTranspose1d):
+    _im2col_rank = 1
+
+
+class RoutedTransposed2d(RoutedTransposed, nn.ConvTranspose2d):
+    _im2col_rank = 2
+
+
 class _WithOptions(Routed):
     _im2col_repr = ""
 
     def __init__(
         self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Sizes,
-        stride: Sizes = 1,
-        padding: Sizes | str = 0,
-        dilation: Sizes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        padding_mode: str = "zeros",
-        device: torch.device | str | None = None,
-        dtype: torch.dtype | None = None,
-        *,
+        *args: Any,
         activation: Activation = None,
         layout: str | None = None,
         algorithm: str = "auto",
+        fast_math: bool = False,
+        device: torch.device | str | None = None,  # named, for `skip_init`
+        **kwargs: Any,
     ) -> None:
-        rank = self._im2col_rank
-        options = encode_options(
-            rank, activation, default_layout(rank) if layout is None else layout, algorithm
-        )
-        initialise: Callable[..., None] = super().__init__
-        geometry = in_channels, out_channels, kernel_size, stride, padding, dilation, groups
-        initialise(*geometry, bias, padding_mode, device=device, dtype=dtype)
+        options = encode_options(self._im2col_rank, activation, layout, algorithm, fast_math)
+        super().__init__(*args, **kwargs, **({} if device is None else {"device": device}))
         self._im2col_options = options
         shown = {"activation": activation, "layout": layout}
         self._im2col_repr = "".join(f", {k}={v!r}" for k, v in shown.items() if v is not None)
 
+    def extra_repr(self) -> str:
+        fast_math = ", fast_math=True" if self._im2col_options[-1] else ""
+        frozen = "" if self._im2col_snapshot is None else ", frozen"
+        int8 = ", int8" if INT8_BUFFERS[0] in self._buffers else ""
+        return f"{super().extra_repr()}{self._im2col_repr}{fast_math}{frozen}{int8}"
+
+
+class _Direct(_WithOptions):
     def forward(self, input: Tensor) -> Tensor:
         # As nn's, without `Module.__getattr__`, which takes a tenth of a small layer's time.
         parameters: dict[str, Any] = self._parameters
@@ -129,13 +165,8 @@ class _WithOptions(Routed):
             return self._conv_forward(input, parameters["weight"], parameters["bias"])
         return self._conv_forward(input, self.weight, self.bias)
 
-    def extra_repr(self) -> str:
-        frozen = "" if self._im2col_snapshot is None else ", frozen"
-        int8 = ", int8" if INT8_BUFFERS[0] in self._buffers else ""
-        return f"{super().extra_repr()}{self._im2col_repr}{frozen}{int8}"
 
-
-class Conv1d(_WithOptions, Routed1d):
+class Conv1d(_Direct, Routed1d):
     """`nn.Conv1d` on our kernels, with the keyword-only options of `conv1d`.
 
     >>> Conv1d(80, 384, 3, padding=1, activation="gelu")(torch.randn(1, 80, 100)).shape
@@ -145,11 +176,31 @@ class Conv1d(_WithOptions, Routed1d):
     __module__ = "torch_im2col"
 
 
-class Conv2d(_WithOptions, Routed2d):
+class Conv2d(_Direct, Routed2d):
     """`nn.Conv2d` on our kernels, with the keyword-only options of `conv2d`.
 
     >>> Conv2d(3, 16, 3, layout="NHWC")(torch.randn(1, 8, 8, 3)).shape
     torch.Size([1, 6, 6, 16])
+    """
+
+    __module__ = "torch_im2col"
+
+
+class ConvTranspose1d(_WithOptions, RoutedTransposed1d):
+    """`nn.ConvTranspose1d` on our kernels, with the keyword-only options of `conv1d`.
+
+    >>> ConvTranspose1d(512, 256, 8, stride=4, padding=2)(torch.randn(1, 512, 10)).shape
+    torch.Size([1, 256, 40])
+    """
+
+    __module__ = "torch_im2col"
+
+
+class ConvTranspose2d(_WithOptions, RoutedTransposed2d):
+    """`nn.ConvTranspose2d` on our kernels, with the keyword-only options of `conv2d`.
+
+    >>> ConvTranspose2d(8, 3, 3, stride=2)(torch.randn(1, 8, 4, 4), output_size=[10, 10]).shape
+    torch.Size([1, 3, 10, 10])
     """
 
     __module__ = "torch_im2col"

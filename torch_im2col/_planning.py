@@ -3,26 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
+
 from ._activations import Activation
 from ._arguments import (
     PADDING_MODES,
+    Settings,
     Sizes,
     choice,
-    default_layout,
     encode_options,
     integer,
     make_settings,
 )
 from ._extension import _C
+from ._routing import DTYPES, matrix_unit_wins
 
 
 @dataclass(frozen=True)
 class Plan:
-    """How one float32 convolution runs on this CPU."""
+    """How one convolution runs on this CPU."""
 
     output_shape: tuple[int, ...]
     algorithm: str
-    """`"im2col"`, or the tile along each axis, such as `"winograd F(6, 3)"`."""
+    """`"im2col"`, `"im2col bfloat16"`, the tile along each axis, such as `"winograd F(6, 3)"`, or
+    `"aten"` for a layer that is left to a matrix unit."""
     instruction_set: str
     workspace_bytes: int
     """Scratch memory for each thread."""
@@ -33,6 +37,24 @@ class Plan:
     """Against one dot product for each output."""
 
 
+def plan_settings(
+    input: Sequence[int],
+    weight: Sequence[int],
+    bias: Sequence[int] | None,
+    s: Settings,
+    dtype: torch.dtype = torch.float32,
+    frozen: bool = False,
+) -> Plan:
+    if dtype not in DTYPES:
+        raise ValueError(f"dtype must be one of {list(DTYPES)}, got {dtype!r}")
+    arithmetic = s.algorithm, frozen, s.fast_math, s.output_padding, DTYPES[dtype]
+    ours = Plan(**_C.plan(input, weight, bias, *s[:6], *arithmetic))
+    if not matrix_unit_wins(dtype, weight, s.groups):
+        return ours
+    plain = ours.multiplications + ours.multiplications_saved
+    return Plan(ours.output_shape, "aten", "amx", 0, 0, plain, 0)
+
+
 def plan(
     input_shape: Sequence[int],
     weight_shape: Sequence[int],
@@ -41,10 +63,14 @@ def plan(
     dilation: Sizes = 1,
     groups: int = 1,
     *,
+    transposed: bool = False,
+    output_padding: Sizes = 0,
+    dtype: torch.dtype = torch.float32,
     padding_mode: str = "zeros",
     activation: Activation = None,
     layout: str | None = None,
     algorithm: str = "auto",
+    fast_math: bool = False,
     frozen: bool = False,
 ) -> Plan:
     """Checks a convolution's arguments as the real call would, and says how it would run.
@@ -59,12 +85,13 @@ def plan(
     rank = len(weight_shape) - 2
     if rank not in (1, 2):
         raise RuntimeError(f"weight_shape must have 3 or 4 sizes, got {weight_shape}")
-    if layout is None:
-        layout = default_layout(rank)
-    options = encode_options(rank, activation, layout, algorithm)
+    options = encode_options(rank, activation, layout, algorithm, fast_math)
     mode = choice("padding_mode", padding_mode, PADDING_MODES)
-    s = make_settings(rank, weight_shape, stride, padding, dilation, groups, mode, options)
-    return Plan(**_C.plan(input_shape, weight_shape, None, *s[:6], s.algorithm, frozen))
+    if not transposed and output_padding != 0:
+        raise ValueError(f"output_padding needs transposed=True, got {output_padding!r}")
+    extra = output_padding if transposed else None
+    s = make_settings(rank, weight_shape, stride, padding, dilation, groups, mode, options, extra)
+    return plan_settings(input_shape, weight_shape, None, s, dtype, frozen)
 
 
 def cpu_capability() -> str:

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._arguments import encode_algorithm
-from ._conversion import Model, convolutions
+from ._conversion import Model, convolutions, encode_choices
 from ._freezing import freeze
 from ._modules import INT8_BUFFERS
 from ._selection import Decision, copy_input, select
@@ -68,6 +67,7 @@ def quantize(
     include: Iterable[str | nn.Module] = (),
     min_snr_db: float = 26.0,
     algorithm: str | None = None,
+    fast_math: bool | None = None,
 ) -> Model:
     """Freezes the model, and runs its convolutions in int8 where that is safe and faster. In place.
 
@@ -78,7 +78,7 @@ def quantize(
         exclude: Modules, or patterns for their names, whose convolutions stay in float.
         include: The same, for those that go to int8 whatever their error and speed.
         min_snr_db: The signal-to-noise ratio that each int8 layer, and the model's output, keep.
-        algorithm: As for `freeze`, for the layers that stay in float.
+        algorithm, fast_math: As for `freeze`, for the layers that stay in float.
 
     >>> model = quantize(nn.Conv1d(256, 256, 1), [torch.randn(1, 256, 500)], include="*")
     >>> quantization_report(model)[""].int8
@@ -88,8 +88,7 @@ def quantize(
     excluded, included = _matching(model, "exclude", exclude), _matching(model, "include", include)
     if math.isnan(min_snr_db):
         raise ValueError(f"min_snr_db must be a number, got {min_snr_db}")
-    if algorithm is not None:
-        encode_algorithm(algorithm)
+    encode_choices(algorithm, fast_math)
     if isinstance(calibration, (Tensor, Mapping)):
         raise TypeError("calibration must be an iterable of inputs: put a single one in a list")
     inputs = [copy_input(item) for item in calibration]
@@ -97,7 +96,7 @@ def quantize(
         raise ValueError("calibration is empty: it needs at least one input")
 
     decisions, chosen = select(model, layers, inputs, excluded, included, min_snr_db)
-    freeze(model, algorithm=algorithm)
+    freeze(model, algorithm=algorithm, fast_math=fast_math)
     for name, layer in layers.items():
         _set_input_quantization(layer, chosen.get(name, ()))
         layer._im2col_decision = astuple(decisions[name])

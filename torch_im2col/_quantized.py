@@ -43,7 +43,7 @@ def _settings(
     if options[1] not in (_activations.NONE, _activations.CLAMP):
         raise ValueError(f"activation must be ReLU, ReLU6 or Hardtanh, got {activation!r}")
     if options[1] == _activations.NONE:
-        options = options[0], _activations.CLAMP, -math.inf, math.inf, options[4]
+        options = options[0], _activations.CLAMP, -math.inf, math.inf, *options[4:]
     shape = tensors["weight"].shape
     # Only the kernel's sizes are read.
     shape = (0, *shape[:-1]) if options[0] else shape
@@ -131,7 +131,7 @@ class _QuantizedConv(HoldsSnapshot):
         sizes = stride, padding, dilation, groups
         s = _settings(self._rank, layout, activation, tensors, *sizes)
         # Plain tuples, which can be pickled and hashed.
-        self._settings: tuple[Any, ...] = (*map(tuple, s[:3]), *s[3:])
+        self._settings: tuple[Any, ...] = (*map(tuple, s[:3]), *s[3:-1])
         self._description = (
             f"{stride=}, {padding=}, {dilation=}, {groups=}, {layout=}, {activation=}"
         )

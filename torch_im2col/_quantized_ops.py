@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from . import _fake, _ops
+from . import _autograd, _fake, _ops
 from ._activations import CLAMP
 from ._arguments import Settings, integer, make_settings
+from ._routing import obstacle
 
 _quantized_conv: Callable[..., Tensor] = torch.ops.torch_im2col.quantized_conv.default
 _conv_in_int8: Callable[..., Tensor] = torch.ops.torch_im2col.conv_in_int8.default
@@ -68,8 +69,18 @@ def _note_shapes(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _refuse_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(
-        _ops.refuse_gradient(grad, ctx.shapes[i], True) if wanted and i < 3 else None
+        _autograd.refuse_gradient(grad, ctx.shapes[i], True) if wanted and i < 3 else None
         for i, wanted in enumerate(ctx.needs_input_grad)
+    )
+
+
+def runs_in_int8(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    return (
+        obstacle(input, weight, bias, 1) is None
+        and weight.dtype is torch.float32
+        and not torch.is_autocast_enabled("cpu")
+        and not torch._C._are_functorch_transforms_active()
+        and not _ops.needs_aten_graph()
     )
 
 
@@ -81,13 +92,13 @@ def conv_in_int8(
     s: Settings,
     snapshot: Tensor | None,
 ) -> Tensor:
-    """Float in and out. Tensors that our kernels do not take are convolved in float, by aten."""
-    if not _ops.runs_here(input, weight, bias):
+    """Float in and out. What the int8 kernels do not take is convolved in float."""
+    if not runs_in_int8(input, weight, bias):
         return _ops.conv(input, weight, bias, s)
     if forward_ad._current_level >= 0:
-        raise RuntimeError(_ops.NO_INT8_GRADIENT)
+        raise RuntimeError(_autograd.NO_INT8_GRADIENT)
     snapshot = None if torch.compiler.is_exporting() else snapshot
-    return _conv_in_int8(input, weight, bias, *input_quantization, *s[:-1], snapshot)
+    return _conv_in_int8(input, weight, bias, *input_quantization, *s[:9], snapshot)
 
 
 def _fake_quantized_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
@@ -116,7 +127,7 @@ def _named_op(rank: int, channels_last: bool) -> Callable[..., Tensor]:
     ) -> Tensor:
         stride, padding, dilation, groups, *values = rest
         bounds = -math.inf if low is None else low, math.inf if high is None else high
-        options = channels_last, CLAMP, *bounds, 0
+        options = channels_last, CLAMP, *bounds, 0, False
         settings = make_settings(rank, (), stride, padding, dilation, groups, 0, options)
         return quantized_conv(
             input, weight, bias, list(map(as_tensor, PARAMETERS, values)), settings

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ._extension import _C
+from ._ops import autocast
 
 
 class Snapshot:
@@ -15,9 +16,32 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.packed = _C.Snapshot()
+        self._cast: tuple[Any, Tensor, Tensor] | None = None
         # A tensor and not an int, so that compiled code is not specialised to one layer.
         with torch.inference_mode(False):
             self.number = torch.tensor(self.packed.number, device="cpu")
+
+    def for_autocast(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight as autocast would cast it, kept until it changes, and its snapshot's number."""
+        if (
+            weight.requires_grad
+            or weight.is_inference()
+            or type(weight) not in (Tensor, nn.Parameter)
+        ):
+            return weight, self.number
+        key = (
+            torch.get_autocast_dtype("cpu"),
+            weight.data_ptr(),
+            weight._version,
+            weight.shape,
+            weight.stride(),
+        )
+        kept = self._cast
+        if kept is None or kept[0] != key:
+            with torch.inference_mode(False):
+                # The alias stops a new weight from turning up at the same address.
+                kept = self._cast = key, autocast(weight), weight.detach()
+        return kept[1], self.number
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Packed weights depend on the CPU, so a copy or a pickle starts with none."""

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "engine/packed_forms.h"
 #include "engine/workers.h"
@@ -14,12 +15,17 @@ struct Machine {
   Cpu cpu;
 };
 
-const Machine& machine();
+// The kernels for tensors of this type.
+const Machine& machine(Dtype dtype = Dtype::kFloat32);
 
-// Reads the problem's strides, but none of its data.
-Job make_job(const Problem& problem, Index algorithm_request, bool frozen, Index threads);
+// Reads the problem's strides, but none of its data. Only a transposed convolution has several
+// jobs.
+std::vector<Job> make_jobs(const Problem& problem, Request request, Index threads);
 
 // `forms` keeps the packed weights of a frozen layer. It is null for a live one.
-void run_job(Job job, PackedForms* forms, ThreadPool pool);
+void run_job(Job& job, PackedForms* forms, ThreadPool pool);
+
+// Writes the problem's weight, from its input and the gradient that its output holds.
+void run_weight_gradient(const Problem& problem, Index algorithm, Index threads, ThreadPool pool);
 
 }  // namespace im2col

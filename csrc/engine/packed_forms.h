@@ -15,17 +15,33 @@ class PackedForms {
  public:
   // The job's packed weight. The first thread to ask fills it with `pack`, and the others wait.
   template <class Pack>
-  float* get(const Job& job, Pack pack) {
+  void* get(const Job& job, Pack pack) {
     const Geometry& g = job.geometry;
     const Algorithm& a = job.algorithm;
-    const Key key = a.tiled()
-                        ? Key{g.groups,   g.filters, g.channels, a.y.tile,  g.y.kernel,
-                              g.y.stride, a.x.tile,  g.x.kernel, g.x.stride}
-                        : Key{g.groups,         g.filters,
-                              g.channels,       kNoTile,
-                              g.taps(),         a.taps_outermost,
-                              a.int8,           a.int8 ? Index(job.quantization->fingerprint) : 0,
-                              job.int8_channels};
+    const Schedule& s = job.schedule;
+    const View& w = job.weight;
+    // The parts of a transposed convolution are different views of one weight.
+    const Key key{reinterpret_cast<std::intptr_t>(w.data),
+                  w.y,
+                  w.x,
+                  w.image,
+                  g.groups,
+                  g.filters,
+                  job.int8_channels,
+                  g.y.kernel,
+                  g.x.kernel,
+                  g.y.phases,
+                  g.x.phases,
+                  s.phases_innermost,
+                  a.y.tile,
+                  a.x.tile,
+                  a.tiled() * g.y.stride,
+                  a.tiled() * g.x.stride,
+                  static_cast<Index>(a.sum),
+                  a.taps_outermost,
+                  static_cast<Index>(s.lanes),
+                  s.slab_groups,
+                  a.int8() ? static_cast<Index>(job.quantization->fingerprint) : 0};
     const std::lock_guard lock(mutex_);
     auto form = forms_.find(key);
     if (form == forms_.end()) {
@@ -34,13 +50,13 @@ class PackedForms {
       bytes_ += packed.size();
       form = forms_.emplace(key, std::move(packed)).first;
     }
-    return reinterpret_cast<float*>(form->second.data());
+    return form->second.data();
   }
 
   Index bytes() const { return bytes_; }
 
  private:
-  using Key = std::array<Index, 9>;
+  using Key = std::array<Index, 21>;
   std::mutex mutex_;
   std::map<Key, Buffer> forms_;
   std::atomic<Index> bytes_ = 0;

@@ -54,6 +54,10 @@ std::vector<Index> output_strides(const Arguments& a, Sizes input_strides, Sizes
       !looks_channels_last(as_image(a.weight, weight_strides, true, rank))) {
     return contiguous_strides(output_sizes);
   }
+  return channels_last_strides(a, output_sizes);
+}
+
+std::vector<Index> channels_last_strides(const Arguments& a, Sizes output_sizes) {
   std::vector<Index> sizes(output_sizes.begin(), output_sizes.end());
   std::rotate(sizes.begin() + a.channel_dim(), sizes.begin() + a.channel_dim() + 1, sizes.end());
   std::vector<Index> strides = contiguous_strides(sizes);

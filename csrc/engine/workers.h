@@ -10,8 +10,6 @@ namespace im2col {
 // Calls body(i) once for each i < count, in parallel if it can. The body does not throw.
 using ThreadPool = void (*)(Index count, const std::function<void(Index)>& body);
 
-using Kernel = void (*)(const Job& job, char* scratch, UnitQueue& units);
-
 // Runs units [0, units) of the job. All allocation happens on the calling thread, first.
 void run_units(Kernel kernel, const Job& job, Index units, ThreadPool pool);
 

@@ -1,7 +1,8 @@
-// Copies a matrix between any two pairs of strides. Gather, scatter and packing all come down to
-// this. It touches no element outside either matrix.
+// Copies a matrix between any two pairs of strides, converting its type. Gather, scatter and
+// packing all come down to this. It touches no element outside either matrix.
 #pragma once
 
+#include "kernels/job.h"
 #include "simd/vec.h"
 
 namespace im2col {
@@ -16,20 +17,30 @@ struct Matrix {
   Matrix transposed() const { return {data, column, row}; }
 };
 
+// Takes every kStep-th element of vector number kPart, after those that the earlier ones gave.
+template <int kStep, int kPart>
+constexpr int spaced_lane(int lane) {
+  const int element = lane * kStep;
+  if (element / kLanes == kPart) return kLanes + element % kLanes;
+  return kPart == 1 && element < kLanes ? element : lane;
+}
+
 // `count` elements that lie kStep apart.
 template <int kStep, class T>
 IM2COL_INLINE Vec load_spaced(const T* from, Index count) {
-  if constexpr (kStep == 1) {
-    return load_first(from, count);
-  } else {
-    const Index span = 2 * count - 1;
-    const Vec high = span > kLanes ? load_first(from + kLanes, span - kLanes) : Vec{};
-    return shuffle<alternate<1, 0>>(load_first(from, min(span, kLanes)), high);
-  }
+  if (kStep == 1) return load_first(from, count);
+  const Index span = (count - 1) * kStep + 1;
+  Vec v = load_first(from, min(span, kLanes));
+  unroll<kStep - 1>([&](auto i) IM2COL_LAMBDA {
+    constexpr int kFirst = (i + 1) * kLanes;
+    const Vec part = span > kFirst ? load_first(from + kFirst, min(span - kFirst, kLanes)) : Vec{};
+    v = shuffle<spaced_lane<kStep, i + 1>>(v, part);
+  });
+  return v;
 }
 
-template <int kStep, class To>
-void copy_rows(Matrix<const float> from, Matrix<To> to, Index rows, Index columns) {
+template <int kStep, class From, class To>
+void copy_rows(Matrix<const From> from, Matrix<To> to, Index rows, Index columns) {
   const Index whole = columns / kLanes * kLanes;
   for (Index row = 0; row < rows; ++row, from.data += from.row, to.data += to.row) {
     for (Index i = 0; i < whole; i += kLanes) {
@@ -43,8 +54,25 @@ void copy_rows(Matrix<const float> from, Matrix<To> to, Index rows, Index column
   }
 }
 
-template <int kStep, bool kWhole, class To>
-IM2COL_INLINE void transpose_square(const float* from, Index from_column, To* to, Index to_row,
+template <int kHalf>
+constexpr int zipped_lane(int lane) {
+  return kHalf * kLanes / 2 + lane / 2 + lane % 2 * kLanes;
+}
+
+// Two contiguous columns, into rows that follow each other.
+template <class From, class To>
+void copy_zipping(const From* even, const From* odd, To* to, Index rows) {
+  for (Index row = 0; row < rows; row += kLanes, to += 2 * kLanes) {
+    const Index count = min(rows - row, kLanes);
+    const Vec a = load_first(even + row, count), b = load_first(odd + row, count);
+    store_first(to, shuffle<zipped_lane<0>>(a, b), min(2 * count, kLanes));
+    if (2 * count > kLanes)
+      store_first(to + kLanes, shuffle<zipped_lane<1>>(a, b), 2 * count - kLanes);
+  }
+}
+
+template <int kStep, bool kWhole, class From, class To>
+IM2COL_INLINE void transpose_square(const From* from, Index from_column, To* to, Index to_row,
                                     Index rows, Index columns) {
   Vec square[kLanes];
   unroll<kLanes>([&](auto i) IM2COL_LAMBDA {
@@ -67,16 +95,16 @@ IM2COL_INLINE void transpose_square(const float* from, Index from_column, To* to
 }
 
 // Walks along the side with the wider stride, so that only kLanes distant streams are open.
-template <int kStep, class To>
-void copy_transposing(Matrix<const float> from, Matrix<To> to, Index rows, Index columns) {
-  constexpr Index kPrefetchFloats = 4 * kLineFloats;
+template <int kStep, class From, class To>
+void copy_transposing(Matrix<const From> from, Matrix<To> to, Index rows, Index columns) {
+  constexpr Index kPrefetchFloats = 4 * kLineReals;
   const bool along_rows = from.column > to.row;
   const Index stream_stride = max(from.column, to.row);
   const Index outer_end = along_rows ? columns : rows, inner_end = along_rows ? rows : columns;
   // A short first square aligns the rest. Streams a power of two apart evict each other from L1,
   // so a vector that straddled two lines would fetch each of them twice.
   const auto address =
-      along_rows ? std::uintptr_t(from.data) / sizeof(float) : std::uintptr_t(to.data) / sizeof(To);
+      along_rows ? std::uintptr_t(from.data) / sizeof(From) : std::uintptr_t(to.data) / sizeof(To);
   const bool aligns = kStep == 1 && stream_stride % kLanes == 0 && inner_end > 4 * kLanes;
   // Such streams would evict their prefetched lines too.
   const bool prefetches = inner_end > kPrefetchFloats && stream_stride % kPageFloats != 0;
@@ -86,12 +114,12 @@ void copy_transposing(Matrix<const float> from, Matrix<To> to, Index rows, Index
     for (Index inner = 0, along; inner < inner_end; inner += along) {
       along = min(inner_end - inner, inner == 0 ? lead : kLanes);
       const Index row = along_rows ? inner : outer, column = along_rows ? outer : inner;
-      const float* source = from.data + row * kStep + column * from.column;
+      const From* source = from.data + row * kStep + column * from.column;
       To* target = to.data + row * to.row + column;
       if (prefetches) {
         const char* ahead = (along_rows ? (const char*)source : (const char*)target) +
-                            kPrefetchFloats * sizeof(float);
-        const Index stride = stream_stride * (along_rows ? sizeof(float) : sizeof(To));
+                            kPrefetchFloats * sizeof(Real);
+        const Index stride = stream_stride * (along_rows ? sizeof(From) : sizeof(To));
         for (Index i = 0; i < across; ++i) __builtin_prefetch(ahead + i * stride, 0, 2);
       }
       if (along == kLanes && across == kLanes) {
@@ -105,35 +133,84 @@ void copy_transposing(Matrix<const float> from, Matrix<To> to, Index rows, Index
 }
 
 // To bytes, it copies the low byte of each float's bits.
-template <class To = float>
-void copy_matrix(Matrix<const float> from, Matrix<std::type_identity_t<To>> to, Index rows,
-                 Index columns) {
+template <class To = Real, class From = Real>
+void copy_matrix(Matrix<const std::type_identity_t<From>> from, Matrix<std::type_identity_t<To>> to,
+                 Index rows, Index columns) {
   if (to.row == 1 && (to.column != 1 || columns == 1)) {
-    return copy_matrix<To>(from.transposed(), {to.data, columns == 1 ? 0 : to.column, 1}, columns,
-                           rows);
+    return copy_matrix<To, From>(from.transposed(), {to.data, columns == 1 ? 0 : to.column, 1},
+                                 columns, rows);
   }
   if (to.column == 1) {
     if (from.column == 1) return copy_rows<1>(from, to, rows, columns);
-    if (from.row == 1 && rows > 2) return copy_transposing<1>(from, to, rows, columns);
+    if (from.row == 1 && columns == 2 && to.row == 2)
+      return copy_zipping(from.data, from.data + from.column, to.data, rows);
     if (from.column == 2) return copy_rows<2>(from, to, rows, columns);
-    if (from.row == 2 && rows > 2) return copy_transposing<2>(from, to, rows, columns);
+    if constexpr (std::is_same_v<To, Real>) {
+      if (from.column == 3) return copy_rows<3>(from, to, rows, columns);
+      if (from.column == 4) return copy_rows<4>(from, to, rows, columns);
+      if (from.row == 2 && rows > 2) return copy_transposing<2>(from, to, rows, columns);
+    }
+    if (from.row == 1 && rows > 2) return copy_transposing<1>(from, to, rows, columns);
   }
-  for (Index row = 0; row < rows; ++row) {
+  // The inner loop takes the longer side of a thin matrix, and else the nearer stores.
+  if (min(rows, columns) < 4 ? rows > columns : to.row > 0 && to.row < to.column) {
+    from = from.transposed(), to = to.transposed(), columns = std::exchange(rows, columns);
+  }
+  for (Index row = 0; row < rows; ++row, from.data += from.row, to.data += to.row) {
     for (Index column = 0; column < columns; ++column) {
-      const float value = from.data[row * from.row + column * from.column];
-      using Same = std::conditional_t<std::is_same_v<To, float>, float, std::uint32_t>;
-      to.data[row * to.row + column * to.column] = __builtin_bit_cast(Same, value);
+      if constexpr (std::is_same_v<From, To>) {
+        to.data[column * to.column] = from.data[column * from.column];
+      } else {
+        store_first(to.data + column * to.column, load_first(from.data + column * from.column, 1),
+                    1);
+      }
     }
   }
 }
 
-void zero_matrix(Matrix<float> to, Index rows, Index columns) {
+void zero_matrix(Matrix<Real> to, Index rows, Index columns) {
   if (to.column != 1) return zero_matrix(to.transposed(), columns, rows);
   for (Index row = 0; row < rows; ++row, to.data += to.row) {
     for (Index i = 0; i < columns; i += kLanes) {
       store_first(to.data + i, Vec{}, min(columns - i, kLanes));
     }
   }
+}
+
+constexpr Dtype kRealDtype = sizeof(Real) == 4 ? Dtype::kFloat32 : Dtype::kFloat64;
+
+// Calls body with a value of the floating-point type that `dtype` names.
+template <class Body>
+IM2COL_INLINE void with_element([[maybe_unused]] Dtype dtype, Body body) {
+#ifndef IM2COL_FLOAT64
+  if (dtype == Dtype::kBfloat16) return body(Bfloat16{});
+  if (dtype == Dtype::kFloat16) return body(Float16{});
+#endif
+  body(Real{});
+}
+
+// A matrix within a tensor.
+struct Region {
+  Index offset;
+  Index row;
+  Index column;
+};
+
+IM2COL_INLINE void read(const View& view, Region from, Matrix<Real> to, Index rows, Index columns) {
+  with_element(view.dtype, [&]<class T>(T) IM2COL_LAMBDA {
+    copy_matrix<Real, T>({view.at<T>(from.offset), from.row, from.column}, to, rows, columns);
+  });
+}
+
+IM2COL_INLINE void write(Matrix<const Real> from, const View& view, Region to, Index rows,
+                         Index columns) {
+  const auto as = [&]<class T>(T) IM2COL_LAMBDA {
+    copy_matrix<T>(from, {view.at<T>(to.offset), to.row, to.column}, rows, columns);
+  };
+#ifndef IM2COL_FLOAT64
+  if (view.dtype == Dtype::kByte) return as(std::uint8_t{});
+#endif
+  with_element(view.dtype, as);
 }
 
 }  // namespace

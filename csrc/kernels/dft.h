@@ -7,11 +7,11 @@ namespace im2col {
 namespace {
 
 // cos(2 pi k / n), by its series.
-constexpr float cosine(int k, int n) {
+constexpr Real cosine(int k, int n) {
   const double angle = 2 * 3.14159265358979323846 * k / n;
   double sum = 1, term = 1;
-  for (int i = 2; i < 40; i += 2) sum += term *= -angle * angle / (i * (i - 1));
-  return static_cast<float>(sum);
+  for (int i = 2; i < 60; i += 2) sum += term *= -angle * angle / (i * (i - 1));
+  return static_cast<Real>(sum);
 }
 
 // Bins 0 to kSize / 2. The first and the last are real.
@@ -36,7 +36,7 @@ IM2COL_INLINE void forward_dft(Sample&& sample, Spectrum<kSize>& x) {
     x.re[kQuarter] = even.re[kQuarter], x.im[kQuarter] = -odd.re[kQuarter];
     unroll<kQuarter - 1>([&](auto i) IM2COL_LAMBDA {
       constexpr int k = i + 1;
-      constexpr float kCos = cosine(k, kSize), kTan = cosine(kQuarter - k, kSize) / kCos;
+      constexpr Real kCos = cosine(k, kSize), kTan = cosine(kQuarter - k, kSize) / kCos;
       const Vec re = odd.re[k] + kTan * odd.im[k], im = odd.im[k] - kTan * odd.re[k];
       x.re[k] = even.re[k] + kCos * re, x.re[kHalf - k] = even.re[k] - kCos * re;
       x.im[k] = kCos * im + even.im[k], x.im[kHalf - k] = kCos * im - even.im[k];
@@ -57,7 +57,7 @@ IM2COL_INLINE void inverse_dft(const Spectrum<kSize>& x, Emit&& emit) {
     even.re[kQuarter] = 2 * x.re[kQuarter], odd.re[kQuarter] = -2 * x.im[kQuarter];
     unroll<kQuarter - 1>([&](auto i) IM2COL_LAMBDA {
       constexpr int k = i + 1;
-      constexpr float kCos = cosine(k, kSize), kSin = cosine(kQuarter - k, kSize);
+      constexpr Real kCos = cosine(k, kSize), kSin = cosine(kQuarter - k, kSize);
       const Vec re = x.re[k] - x.re[kHalf - k], im = x.im[k] + x.im[kHalf - k];
       even.re[k] = x.re[k] + x.re[kHalf - k], even.im[k] = x.im[k] - x.im[kHalf - k];
       odd.re[k] = kCos * re - kSin * im, odd.im[k] = kCos * im + kSin * re;

@@ -2,7 +2,6 @@
 // at full speed, but the weight has to be packed.
 #pragma once
 
-#include "kernels/activation.h"
 #include "kernels/gemm.h"
 #include "kernels/pack.h"
 #include "kernels/scatter.h"
@@ -10,62 +9,74 @@
 namespace im2col {
 namespace {
 
+// Each term of the sum is a word of its own.
+struct PlainTerms {
+  static constexpr Index kPerWord = 1;
+  static constexpr auto kernels = panel_kernels<>;
+  static constexpr auto fill_offsets = fill_input_offsets;
+  static void pack(const Job& job, char*, const Panel& panel, Index first, Index count, Real* to) {
+    pack_terms(job, panel, first, count, to);
+  }
+  static void join(const Job&, char*, const Block&) {}
+};
+
 // One dot product for each row of p and each filter of the panel. With no `packed` weight, it
 // packs each block of the sum just before its use.
-void multiply_plain(const Job& job, char* scratch, const Panel& panel, const float* packed,
+template <class Terms = PlainTerms>
+void multiply_plain(const Job& job, char* scratch, const Panel& panel, const Real* packed,
                     Product p) {
   const Schedule& s = job.schedule;
-  const Index block = job.algorithm.sum_block;
-  float* chunk = buffer(scratch, s.workspace.weight_chunk);
-  p.int8 = job.algorithm.int8;
+  Real* chunk = buffer(scratch, s.workspace.weight_chunk);
   p.columns = panel.filters;
-  p.depth = job.geometry.depth();
+  p.depth = job.geometry.depth() / Terms::kPerWord;
   p.a_depth = buffer<Index>(scratch, s.workspace.depth_offsets);
   p.b_pitch = s.panel_filters;
-  p.form = s.lanes == Lanes::kGroups ? Form::kLanewiseA : Form::kPitchedB;
   p.addend = buffer(scratch, s.workspace.bias);
-  multiply(p, block, buffer(scratch, s.workspace.partial), s.panel_filters,
+  multiply(p, job.algorithm.sum_block, buffer(scratch, s.workspace.partial), s.panel_filters,
            [&](Product& part, Index first) {
              if (packed != nullptr) return select_packed(part, packed, first);
-             WeightPacker(job, scratch).transpose(panel, first, part.depth, chunk);
+             Terms::pack(job, scratch, panel, first, part.depth, chunk);
              part.b = part.prefetch = chunk;
            });
 }
 
+template <class Terms>
 class FilterLanesDriver {
  public:
   FilterLanesDriver(const Job& job, char* scratch)
       : job_(job), s_(job.schedule), scratch_(scratch) {
-    fill_input_offsets(job, buffer<Index>(scratch, s_.workspace.depth_offsets));
+    Terms::fill_offsets(job, buffer<Index>(scratch, s_.workspace.depth_offsets));
   }
 
   void stage(const Block& block) {
     input_ = stage_input(job_, block, scratch_);
     fill_window_offsets(job_, block, buffer<Index>(scratch_, s_.workspace.row_offsets));
+    Terms::join(job_, scratch_, block);
   }
 
   void compute(const Block& block, const Panel& panel) {
-    const bool in_place = job_.output.channel == 1 && outputs_are_one_run(job_, block);
+    const bool in_place =
+        can_store_directly(job_) && job_.output.channel == 1 && outputs_are_one_run(job_, block);
     Lookahead lookahead(job_, block, panel,
                         block.outputs() / max_rows(panel.vectors()) * job_.geometry.depth());
-    const Product p{
-        .rows = block.outputs(),
-        .a = input_,
-        .a_rows = buffer<Index>(scratch_, s_.workspace.row_offsets),
-        .c = in_place ? first_output(job_, block, panel) : buffer(scratch_, s_.workspace.result),
-        .c_pitch = in_place ? job_.output.x : s_.result_pitch,
-        .lookahead = lookahead.empty() ? nullptr : &lookahead};
-    load_bias(job_, panel.first, panel.filters, buffer(scratch_, s_.workspace.bias));
-    multiply_plain(job_, scratch_, panel, panel.packed, p);
-    activate(job_.activation, p.c, p.c_pitch, p.rows, panel.filters);
-    if (!in_place) scatter(job_, block, panel, panel.filters, p.c, block.output_rows(p.c_pitch));
+    const Product p{.kernels = Terms::kernels(s_),
+                    .rows = block.outputs(),
+                    .a = input_,
+                    .a_rows = buffer<Index>(scratch_, s_.workspace.row_offsets),
+                    .c = in_place ? job_.output.at<Real>(first_output(job_, block, panel))
+                                  : buffer(scratch_, s_.workspace.result),
+                    .c_pitch = in_place ? job_.output.x : s_.result_pitch,
+                    .lookahead = lookahead.empty() ? nullptr : &lookahead};
+    load_bias(job_, scratch_, panel.first, panel.filters);
+    multiply_plain<Terms>(job_, scratch_, panel, panel.packed, p);
+    deliver(job_, scratch_, block, panel, panel.filters, p.c, block.output_rows(p.c_pitch));
   }
 
  private:
   const Job& job_;
   const Schedule& s_;
   char* scratch_;
-  const float* input_ = nullptr;
+  const Real* input_ = nullptr;
 };
 
 }  // namespace

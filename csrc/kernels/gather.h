@@ -2,6 +2,7 @@
 // Each position is copied once, and a table of offsets stands in for the matrix's repeats.
 #pragma once
 
+#include "kernels/activation.h"
 #include "kernels/copy.h"
 #include "kernels/unit.h"
 
@@ -29,12 +30,12 @@ Lattice merge_bands(Lattice l, Index band_stride, Index item_stride) {
 // Both matrices have a row for each position and a column for each channel.
 template <class Reader>
 void gather_run(const Geometry& g, const Reader& reader,
-                Matrix<const typename Reader::Element> line, Matrix<float> to, Index first,
+                Matrix<const typename Reader::Element> line, Matrix<Real> to, Index first,
                 Index count, Index step) {
   const Index begin = min(ceil_div(max(-first, 0), step), count);
   const Index end = clamp(ceil_div(max(g.x.input - first, 0), step), begin, count);
   const auto target = [&](Index i) {
-    return Matrix<float>{to.data + i * to.row, to.row, to.column};
+    return Matrix<Real>{to.data + i * to.row, to.row, to.column};
   };
   const auto copy = [&](Index i, Index position, Index items) {
     const Index row = items > 1 ? line.row * step : line.row;
@@ -52,27 +53,27 @@ void gather_run(const Geometry& g, const Reader& reader,
   pad(end, count);
 }
 
-const float* first_input(const Job& job, const Block& block) {
-  return job.input.data + block.image * job.input.image +
-         block.group * job.geometry.channels * job.input.channel;
+Index first_input(const Job& job, const Block& block) {
+  return block.image * job.input.image + block.group * job.geometry.channels * job.input.channel;
 }
 
 // Says where a block's channels start, and how to copy them or fill in their padding.
+template <class T>
 struct FloatReader {
-  using Element = float;
-  const float* first;
+  using Element = T;
+  const T* first;
   Index channels;
 
-  void copy(Matrix<const float> from, Matrix<float> to, Index positions) const {
-    copy_matrix(from, to, positions, channels);
+  void copy(Matrix<const T> from, Matrix<Real> to, Index positions) const {
+    copy_matrix<Real, T>(from, to, positions, channels);
   }
-  void pad(Matrix<float> to, Index positions) const { zero_matrix(to, positions, channels); }
+  void pad(Matrix<Real> to, Index positions) const { zero_matrix(to, positions, channels); }
 };
 
 template <class Reader>
-void gather(const Job& job, const Block& block, const Reader& reader, float* staged) {
+void gather(const Job& job, const Block& block, const Reader& reader, Real* staged) {
   const Geometry& g = job.geometry;
-  const View<const float>& input = job.input;
+  const View& input = job.input;
   const BlockStrides& to = job.schedule.staged;
   const Lattice &y = block.y.inputs, x = merge_bands(block.x.inputs, to.x_band, to.x);
   for (Index image = 0; image < block.images; ++image) {
@@ -81,7 +82,7 @@ void gather(const Job& job, const Block& block, const Reader& reader, float* sta
         const Index row =
             source_position(y.first + y_band * y.band_step + item * y.step, g.y, g.padding_mode);
         for (Index x_band = 0; x_band < x.bands; ++x_band) {
-          const Matrix<float> target{
+          const Matrix<Real> target{
               staged + image * to.image + y_band * to.y_band + item * to.y + x_band * to.x_band,
               to.x, to.channel};
           if (row == kZeroPosition) {
@@ -114,19 +115,24 @@ void fill_depth_offsets(const Job& job, Index channel_stride, YOffset y_offset, 
 
 // The GEMM reads a block's input from the staging buffer, or from the tensor where that will do.
 BlockStrides input_strides(const Job& job) {
-  const View<const float>& input = job.input;
+  const View& input = job.input;
   if (job.schedule.gathers) return job.schedule.staged;
   return {.image = input.image, .channel = input.channel, .y = input.y, .x = input.x};
 }
 
-const float* stage_input(const Job& job, const Block& block, char* scratch) {
+const Real* stage_input(const Job& job, const Block& block, char* scratch) {
   if (!job.schedule.gathers) {
-    return first_input(job, block) + block.y.inputs.first * job.input.y +
-           block.x.inputs.first * job.input.x;
+    return job.input.at<Real>(first_input(job, block) + block.y.inputs.first * job.input.y +
+                              block.x.inputs.first * job.input.x);
   }
-  float* staged = buffer(scratch, job.schedule.workspace.staged);
-  gather(job, block, FloatReader{first_input(job, block), block.groups * job.geometry.channels},
-         staged);
+  Real* staged = buffer(scratch, job.schedule.workspace.staged);
+  with_element(job.input.dtype, [&]<class T>(T) {
+    gather(job, block,
+           FloatReader<T>{job.input.at<T>(first_input(job, block)),
+                          block.groups * job.geometry.channels},
+           staged);
+  });
+  activate(job.input_activation, staged, job.schedule.staged_floats);
   return staged;
 }
 
@@ -142,15 +148,24 @@ void fill_window_offsets(const Job& job, const Block& block, Index* offset) {
   }
 }
 
+// Gives the offset of each tap along one axis.
+auto tap_offsets(const AxisSchedule& s, Index band_stride, Index item_stride) {
+  return [=, phases = s.phases, shift = s.tap_shift](Index tap) {
+    return phases == 1 ? tap * shift * item_stride
+                       : tap % phases * band_stride + tap / phases * shift * item_stride;
+  };
+}
+
 void fill_input_offsets(const Job& job, Index* offsets) {
   const BlockStrides strides = input_strides(job);
-  const auto along = [](const AxisSchedule& s, Index band_stride, Index item_stride) {
-    return [=](Index tap) {
-      return tap % s.phases * band_stride + tap / s.phases * s.tap_shift * item_stride;
-    };
-  };
-  fill_depth_offsets(job, strides.channel, along(job.schedule.y, strides.y_band, strides.y),
-                     along(job.schedule.x, strides.x_band, strides.x), offsets);
+  fill_depth_offsets(job, strides.channel, tap_offsets(job.schedule.y, strides.y_band, strides.y),
+                     tap_offsets(job.schedule.x, strides.x_band, strides.x), offsets);
+}
+
+// Where each term of the plain sum lies in one filter of the weight.
+void fill_weight_offsets(const Job& job, const View& w, Index* offsets) {
+  fill_depth_offsets(
+      job, w.channel, [&](Index y) { return y * w.y; }, [&](Index x) { return x * w.x; }, offsets);
 }
 
 }  // namespace

@@ -18,39 +18,46 @@ enum class Form {
   kLanewiseA,  // as kPitchedB, but a is not broadcast: column j reads the j-th float from a[i][k]
 };
 
+struct Product;
+
+// MR. Each row holds a general register.
+constexpr int max_rows(int vectors) { return min(kAccumulators / vectors, 8); }
+
+// One form and one kind of arithmetic, for each shape of register tile.
+struct Microkernels {
+  void (*by_shape[2 * kPanelVectors][max_rows(1)])(const Product&, Index, Index, Index) = {};
+  bool exact = false;  // then the order of a sum does not matter
+};
+
 struct Product {
-  Form form = Form::kPitchedB;
-  bool int8 = false;  // the floats of a and b are really words of int8, and the others int32
+  const Microkernels* kernels;
   Index rows = 0;
   Index columns = 0;  // at most widest_product(rows)
   Index depth = 0;
 
   // a[i][k] is at a + a_rows[i] + a_depth[k].
-  const float* a = nullptr;
+  const Real* a = nullptr;
   const Index* a_rows = nullptr;
   const Index* a_depth = nullptr;
 
-  const float* b = nullptr;
+  const Real* b = nullptr;
   const Index* b_depth = nullptr;
   Index b_pitch = 0;
 
   // Null for zero. A pitch of 0 adds one row to all; kOnePerRow adds addend[i] to all of row i.
   static constexpr Index kOnePerRow = -1;
-  const float* addend = nullptr;
+  const Real* addend = nullptr;
   Index addend_pitch = 0;
 
-  float* c = nullptr;
+  Real* c = nullptr;
   Index c_pitch = 0;
 
   // Memory that is needed next, fetched a little with each step of the sum.
-  const float* prefetch = nullptr;
+  const Real* prefetch = nullptr;
   Index prefetch_floats = 0;
   bool prefetches_c = false;       // the columns after these
   Lookahead* lookahead = nullptr;  // replaces `prefetch` while it has runs left
 };
-
-// MR. Each row holds a general register.
-constexpr int max_rows(int vectors) { return min(kAccumulators / vectors, 8); }
 
 // A product with few rows takes twice the columns, to have enough independent sums.
 constexpr Index widest_product(Index rows) {
@@ -59,19 +66,9 @@ constexpr Index widest_product(Index rows) {
 
 struct FloatMath {
   using Lanes = Vec;
-  IM2COL_INLINE static Vec broadcast(const float* from) { return splat(*from); }
+  IM2COL_INLINE static Vec broadcast(const Real* from) { return splat(*from); }
   IM2COL_INLINE static Vec multiply_add(Vec a, Vec b, Vec sum) { return fma(a, b, sum); }
   IM2COL_INLINE static Vec add(Vec a, Vec b) { return a + b; }
-};
-
-// Sums wrap around, so they end up right whenever the final result fits.
-struct Int8Math {
-  using Lanes = Bits;
-  IM2COL_INLINE static Bits broadcast(const float* from) {
-    return Bits{} + __builtin_bit_cast(std::int32_t, *from);
-  }
-  IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, a, b); }
-  IM2COL_INLINE static Bits add(Bits a, Bits b) { return (Bits)((Words)a + (Words)b); }
 };
 
 // The microkernel, on `tiles` register tiles of kRows x kVectors from `first_row` down.
@@ -81,28 +78,28 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
   constexpr bool kIndexedB = kForm == Form::kIndexedB;
   const Index depth = p.depth, b_pitch = p.b_pitch, addend_pitch = p.addend_pitch,
               c_pitch = p.c_pitch, last_lanes = p.columns - (kVectors - 1) * kLanes;
-  const float* prefetch = p.prefetch + first_row / kRows * depth * prefetch_step;
+  const Real* prefetch = p.prefetch + first_row / kRows * depth * prefetch_step;
   for (Index row = first_row; tiles > 0; --tiles, row += kRows) {
-    const float* a[kRows];
+    const Real* a[kRows];
     V sums[kRows][kVectors];
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
       a[i] = p.a + p.a_rows[row + i];
       unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] = V{}; });
     });
-    const float* b_row = p.b;
+    const Real* b_row = p.b;
     const Index *a_depth = p.a_depth, *b_depth = p.b_depth, *const end = a_depth + depth;
     if (kIndexedB && p.prefetches_c) {
-      const float* c = p.c + row * c_pitch + p.columns;
+      const Real* c = p.c + row * c_pitch + p.columns;
       for (int i = 0; i < kRows; ++i, c += c_pitch) {
-        for (int j = 0; j < kVectors * kLanes; j += kLineFloats) __builtin_prefetch(c + j, 1, 2);
+        for (int j = 0; j < kVectors * kLanes; j += kLineReals) __builtin_prefetch(c + j, 1, 2);
       }
     }
     const Index ahead =
-        p.prefetch_floats + row / kRows % ceil_div(kVectors * kLanes, kLineFloats) * kLineFloats;
+        p.prefetch_floats + row / kRows % ceil_div(kVectors * kLanes, kLineReals) * kLineReals;
     const auto accumulate = [&](const Index* stop, auto masks_tail) IM2COL_LAMBDA {
       const Index second = prefetch_step / 2;
       do {
-        const float* b = kIndexedB ? b_row + *b_depth++ : b_row;
+        const Real* b = kIndexedB ? b_row + *b_depth++ : b_row;
         const Index offset = *a_depth++;
         const auto b_vector = [&](int j) IM2COL_LAMBDA {
           return (V)(masks_tail && j == kVectors - 1 ? load_first(b + j * kLanes, last_lanes)
@@ -112,7 +109,7 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
           __builtin_prefetch(b + ahead, 0, 2);
         } else if constexpr (kForm == Form::kPitchedB) {
           __builtin_prefetch(prefetch, 0, 2);
-          if constexpr (kVectors * kLanes > 2 * kLineFloats) {
+          if constexpr (kVectors * kLanes > 2 * kLineReals) {
             __builtin_prefetch(prefetch + second, 0, 2);
           }
           prefetch += prefetch_step;
@@ -131,7 +128,7 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
           V v[kVectors];
           unroll<kVectors>([&](auto j) IM2COL_LAMBDA { v[j] = b_vector(j); });
           unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-            const float* from = a[i] + offset;
+            const Real* from = a[i] + offset;
             unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
               const V element =
                   kForm == Form::kLanewiseA ? (V)load(from + j * kLanes) : Math::broadcast(from);
@@ -162,7 +159,7 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         });
       });
     } else if (p.addend != nullptr) {
-      const float* addend = p.addend + row * addend_pitch;
+      const Real* addend = p.addend + row * addend_pitch;
       unroll<kRows>([&](auto i) IM2COL_LAMBDA {
         unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
           sums[i][j] = Math::add(sums[i][j], (V)load(addend + j * kLanes));
@@ -170,7 +167,7 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         addend += addend_pitch;
       });
     }
-    float* c = p.c + row * c_pitch;
+    Real* c = p.c + row * c_pitch;
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
       unroll<kVectors - 1>([&](auto j) IM2COL_LAMBDA { store(c + j * kLanes, (Vec)sums[i][j]); });
       if (last_lanes == kLanes) {
@@ -183,45 +180,37 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
   }
 }
 
-template <Form kForm, class Math>
-struct Microkernels {
-  void (*by_shape[2 * kPanelVectors][max_rows(1)])(const Product&, Index, Index, Index) = {};
-
-  constexpr Microkernels() { fill<1, 1>(); }
-
-  template <int kRows, int kVectors>
-  constexpr void fill() {
-    by_shape[kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, kForm, Math>;
-    constexpr bool kWide = kVectors > kPanelVectors;
-    if constexpr (kRows < max_rows(kWide ? 2 * kPanelVectors : kVectors)) {
-      fill<kRows + 1, kVectors>();
-    } else if constexpr (kVectors < (kForm == Form::kIndexedB ? 2 : 1) * kPanelVectors) {
-      fill<1, kVectors + 1>();
-    }
+template <Form kForm, class Math, int kRows = 1, int kVectors = 1>
+constexpr Microkernels make_microkernels() {
+  constexpr bool kWide = kVectors > kPanelVectors;
+  Microkernels table{.exact = std::is_same_v<typename Math::Lanes, Bits>};
+  if constexpr (kRows < max_rows(kWide ? 2 * kPanelVectors : kVectors)) {
+    table = make_microkernels<kForm, Math, kRows + 1, kVectors>();
+  } else if constexpr (kVectors < (kForm == Form::kIndexedB ? 2 : 1) * kPanelVectors) {
+    table = make_microkernels<kForm, Math, 1, kVectors + 1>();
   }
-};
+  table.by_shape[kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, kForm, Math>;
+  return table;
+}
 
-template <Form kForm, class Math>
-constexpr Microkernels<kForm, Math> kMicrokernels;
+template <Form kForm, class Math = FloatMath>
+constexpr Microkernels kMicrokernels = make_microkernels<kForm, Math>();
 
-const auto& microkernels_for(const Product& p) {
-  if (p.form == Form::kIndexedB) return kMicrokernels<Form::kIndexedB, FloatMath>.by_shape;
-  if (p.form == Form::kPitchedB) {
-    return p.int8 ? kMicrokernels<Form::kPitchedB, Int8Math>.by_shape
-                  : kMicrokernels<Form::kPitchedB, FloatMath>.by_shape;
-  }
-  return p.int8 ? kMicrokernels<Form::kLanewiseA, Int8Math>.by_shape
-                : kMicrokernels<Form::kLanewiseA, FloatMath>.by_shape;
+// With filters or groups along the lanes.
+template <class Math = FloatMath>
+const Microkernels* panel_kernels(const Schedule& s) {
+  return s.lanes == Lanes::kGroups ? &kMicrokernels<Form::kLanewiseA, Math>
+                                   : &kMicrokernels<Form::kPitchedB, Math>;
 }
 
 // One block of the sum. Rows are shared out evenly, since a short register tile runs slowly.
 void multiply_block(const Product& p) {
   const unsigned vectors = ceil_div(p.columns, kLanes), rows = p.rows;
-  const auto& by_rows = microkernels_for(p)[vectors - 1];
+  const auto& by_rows = p.kernels->by_shape[vectors - 1];
   const unsigned tallest = max_rows(vectors), tiles = (rows + tallest - 1) / tallest;
   const unsigned height = rows / tiles, taller = rows % tiles;
   const unsigned steps = tiles * p.depth;
-  const Index step = min((unsigned(p.prefetch_floats) + steps - 1) / steps, 2 * kLineFloats);
+  const Index step = min((unsigned(p.prefetch_floats) + steps - 1) / steps, 2 * kLineReals);
   if (taller > 0) by_rows[height](p, 0, taller, step);
   by_rows[height - 1](p, taller * (height + 1), tiles - taller, step);
 }
@@ -230,9 +219,9 @@ void multiply_block(const Product& p) {
 // level, so that the error never grows with more than a few dozen additions.
 // `select(p, first)` points b at the terms from `first` on. `partial` holds whole vectors.
 template <class SelectB>
-IM2COL_INLINE void multiply(const Product& whole, Index block, float* partial, Index partial_pitch,
+IM2COL_INLINE void multiply(const Product& whole, Index block, Real* partial, Index partial_pitch,
                             SelectB select) {
-  const Index stretch = whole.int8 ? whole.depth : 32 * block;
+  const Index stretch = whole.kernels->exact ? whole.depth : 32 * block;
   Product p = whole;
   for (Index begin = 0; begin < whole.depth; begin += stretch) {
     const Index end = min(begin + stretch, whole.depth);
@@ -249,7 +238,7 @@ IM2COL_INLINE void multiply(const Product& whole, Index block, float* partial, I
     }
     for (Index row = 0; begin > 0 && row < whole.rows; ++row) {
       for (Index i = 0; i < whole.columns; i += kLanes) {
-        float* c = whole.c + row * whole.c_pitch + i;
+        Real* c = whole.c + row * whole.c_pitch + i;
         const Index count = min(whole.columns - i, kLanes);
         store_first(c, load_first(c, count) + load(partial + row * partial_pitch + i), count);
       }
@@ -259,7 +248,7 @@ IM2COL_INLINE void multiply(const Product& whole, Index block, float* partial, I
 }
 
 // Points p at packed rows, and at the rows after them to prefetch.
-IM2COL_INLINE void select_packed(Product& p, const float* packed, Index first) {
+IM2COL_INLINE void select_packed(Product& p, const Real* packed, Index first) {
   p.b = packed + first * p.b_pitch;
   p.prefetch = p.b + p.depth * p.b_pitch;
   p.prefetch_floats = p.depth * p.b_pitch;

@@ -24,12 +24,12 @@ class Guard {
 
   // Gives a verdict for each output of the block. Returns false, and may write none, if all are
   // kKeep.
-  bool judge(const Block& block, const float* staged, Verdict* verdicts) const {
+  bool judge(const Block& block, const Real* staged, Verdict* verdicts) const {
     const Geometry& g = job_.geometry;
     const Algorithm& a = job_.algorithm;
     const Index positions = block.images * s_.y.staged.size() * s_.x.staged.size();
-    const std::int32_t loudest = measure(staged, positions);
-    float *windows = peaks_ + 2 * pitch_, *tiles = peaks_ + 3 * pitch_;
+    const Lane loudest = measure(staged, positions);
+    Real *windows = peaks_ + 2 * pitch_, *tiles = peaks_ + 3 * pitch_;
     spread(positions, g.y.kernel, g.x.kernel, windows);
     if (is_even(block, windows, loudest)) return false;
     spread(positions, a.y.span(g.y), a.x.span(g.x), tiles);
@@ -42,13 +42,13 @@ class Guard {
       for (Index y = 0; y < block.y.outputs.bands; ++y) {
         for (Index y_residue = 0; y_residue < block.y.residues; ++y_residue) {
           const Index origin = (image * s_.y.staged.size() + y_residue) * line;
-          const float* window_row = windows + origin + y * y_shift;
-          const float* tile_row = tiles + origin + (y - y % a.y.outputs) * y_shift;
+          const Real* window_row = windows + origin + y * y_shift;
+          const Real* tile_row = tiles + origin + (y - y % a.y.outputs) * y_shift;
           for (Index residue = 0; residue < residues; ++residue) {
             for (Index x = 0; x < block.x.outputs.bands;) {
-              const float threshold = tile_row[x * x_shift + residue];
+              const Real threshold = tile_row[x * x_shift + residue];
               for (const Index end = x + tile_outputs; x < end; ++x) {
-                const float window = window_row[x * x_shift + residue];
+                const Real window = window_row[x * x_shift + residue];
                 const bool quiet = !(window * kMaxLoudness >= threshold);  // or NaN
                 verdicts[x * residues + residue] = !quiet        ? Verdict::kKeep
                                                    : window == 0 ? Verdict::kSilent
@@ -66,23 +66,23 @@ class Guard {
 
  private:
   // How much louder than a window its tile may be. Lower is more accurate, and redoes more.
-  static constexpr float kMaxLoudness = 8;
+  static constexpr Real kMaxLoudness = 8;
 
   // The largest magnitude over the channels of each position. Returns the largest of all.
-  std::int32_t measure(const float* staged, Index positions) const {
+  Lane measure(const Real* staged, Index positions) const {
     Bits loudest{};
     const Index channels = job_.geometry.channels, pitch = s_.staged.x;
     for (Index first = 0; first < positions; first += kLanes) {
       const Index count = min(positions - first, kLanes);
       Bits rows[kLanes] = {};
       for (Index channel = 0; channel < channels; channel += kLanes) {
-        const float* from = staged + first * pitch + channel;
+        const Real* from = staged + first * pitch + channel;
         const Index lanes = min(channels - channel, kLanes);
         unroll<kLanes>([&](auto i) IM2COL_LAMBDA {
           if (i < count) rows[i] = larger(rows[i], magnitude(load_first(from + i * pitch, lanes)));
         });
       }
-      const Bits peaks = row_maxima(rows);
+      const Bits peaks = fold_rows(rows, [](Bits a, Bits b) IM2COL_LAMBDA { return larger(a, b); });
       store(peaks_ + first, as_floats(peaks));
       loudest = larger(loudest, peaks);
     }
@@ -90,7 +90,7 @@ class Guard {
   }
 
   // The usual case: no window that an output reads is quiet, even beside the block's loudest input.
-  bool is_even(const Block& block, const float* windows, std::int32_t loudest) const {
+  bool is_even(const Block& block, const Real* windows, Lane loudest) const {
     const Geometry& g = job_.geometry;
     const auto starts = [](const Axis& axis, const Extent& e, const AxisSchedule& s) {
       const Index left = axis.output - e.first - 1, spacing = e.outputs.band_step;
@@ -102,9 +102,9 @@ class Guard {
     Bits quiet{};
     for (Index image = 0; image < block.images; ++image) {
       for (Index y = 0; y < rows; ++y) {
-        const float* row = windows + (image * s_.y.staged.size() + y) * s_.x.staged.size();
+        const Real* row = windows + (image * s_.y.staged.size() + y) * s_.x.staged.size();
         for (Index x = 0; x < columns; x += kLanes) {
-          const Bits inside = lane_numbers() < static_cast<std::int32_t>(columns - x);
+          const Bits inside = lane_numbers() < static_cast<Lane>(columns - x);
           quiet |= inside & ~(load(row + x) * kMaxLoudness >= threshold);
         }
       }
@@ -113,15 +113,15 @@ class Guard {
   }
 
   // The largest peak under a window of so many taps, for each position where it can start.
-  void spread(Index positions, Index y_taps, Index x_taps, float* to) const {
+  void spread(Index positions, Index y_taps, Index x_taps, Real* to) const {
     const Index x_step = s_.x.tap_shift, y_step = s_.y.tap_shift * s_.x.staged.size();
-    float* rows = y_taps == 1 ? to : peaks_ + pitch_;
+    Real* rows = y_taps == 1 ? to : peaks_ + pitch_;
     positions -= (x_taps - 1) * x_step;
     slide(peaks_, positions, x_taps, x_step, rows);
     if (y_taps > 1) slide(rows, positions - (y_taps - 1) * y_step, y_taps, y_step, to);
   }
 
-  static void slide(const float* from, Index count, Index taps, Index step, float* to) {
+  static void slide(const Real* from, Index count, Index taps, Index step, Real* to) {
     for (Index i = 0; i < count; i += kLanes) {
       Bits largest{};
       for (Index tap = 0; tap < taps; ++tap) {
@@ -133,7 +133,7 @@ class Guard {
 
   const Job& job_;
   const Schedule& s_;
-  float* peaks_;
+  Real* peaks_;
   Index pitch_;
 };
 

@@ -1,31 +1,46 @@
 // What the kernels are given, and the one table that each instruction set exports.
 #pragma once
 
-#include "plan/schedule.h"
+#include "plan/gradient.h"
 
 namespace im2col {
 
 // A 4-D tensor with strides in elements. For a weight, `image` steps over filters.
-template <class T>
 struct View {
-  T* data = nullptr;
+  const void* data = nullptr;
+  Dtype dtype = Dtype::kFloat32;
   Index image = 0;
   Index channel = 0;
   Index y = 0;
   Index x = 0;
 
-  // A quantized problem's views may really be of bytes.
-  template <class Element>
-  IM2COL_INLINE Element* as() const {
-    return reinterpret_cast<Element*>(data);
+  // As integers, since a window of padding starts outside the tensor.
+  IM2COL_INLINE View moved(Index elements) const {
+    View view = *this;
+    view.data =
+        reinterpret_cast<void*>(reinterpret_cast<std::intptr_t>(data) + elements * bytes_of(dtype));
+    return view;
   }
+  template <class Element>
+  IM2COL_INLINE Element* at(Index offset = 0) const {
+    return reinterpret_cast<Element*>(reinterpret_cast<std::intptr_t>(data) +
+                                      offset * Index{sizeof(Element)});
+  }
+};
+
+// Where the phases of one axis lie. Only its first and last positions can lack some.
+struct Phases {
+  Index weight = 0;  // strides
+  Index output = 0;
+  Index first_begin = 0;
+  Index last_end = 1;
 };
 
 struct Activation {
   enum Kind { kNone, kClamp, kLeakyRelu, kElu, kGelu, kGeluTanh, kSilu, kTanh, kSigmoid, kCount };
   Kind kind = kNone;
-  float alpha = 0;  // the lower bound, the negative slope, or ELU's alpha
-  float beta = 0;   // the upper bound
+  double alpha = 0;  // the lower bound, the negative slope, or ELU's alpha
+  double beta = 0;   // the upper bound
 };
 
 // Makes a problem run in int8. Its tensors are either all bytes, or all floats: then the gather
@@ -51,14 +66,20 @@ struct Quantization {
   std::uint64_t fingerprint = 0;  // of whatever above the packed weight depends on
 };
 
+// output = activation(convolution(input_activation(input)) * scale + bias + residual)
 struct Problem {
   Geometry geometry;
-  View<const float> input;
-  View<const float> weight;
-  View<float> output;
-  const float* bias = nullptr;
-  Index bias_stride = 0;
+  View input;
+  View weight;
+  View output;
+  Index weight_group = 0;  // stride
+  Phases y_phases;
+  Phases x_phases;
+  View bias;  // these three may have no data
+  View scale;
+  View residual;  // has the output's strides, and the type that sums are made in
   Activation activation;
+  Activation input_activation;  // must keep zeros, since it also meets the padding
   const Quantization* quantization = nullptr;
 };
 
@@ -67,7 +88,13 @@ struct Job : Problem {
   Schedule schedule;
   // In int8, `geometry.channels` counts 32-bit words, which hold these channels between them.
   Index int8_channels = 0;
-  float* packed = nullptr;  // the whole packed weight, if the schedule packs ahead
+  void* packed = nullptr;  // the whole packed weight, if the schedule packs ahead
+};
+
+// The gradient of `weight`, which is written, from that of `output`, which is read. `packed` holds
+// the partitions' sums.
+struct GradientJob : Job {
+  GradientPlan plan;
 };
 
 // Hands one thread its units of work, by number.
@@ -79,23 +106,24 @@ class UnitQueue {
   ~UnitQueue() = default;
 };
 
+using Kernel = void (*)(const Job& job, char* scratch, UnitQueue& units);
+
 struct KernelTable {
-  Index lanes;
-  Index panel_floats;
-  Index word_channels;
+  Cpu cpu;  // less what only the running machine can tell
   // Fills `job.packed`. A unit is one panel of one slab.
-  void (*pack)(const Job& job, char* scratch, UnitQueue& units);
-  void (*convolve)(const Job& job, char* scratch, UnitQueue& units);
+  Kernel pack;
+  Kernel convolve;
+  // These two take a GradientJob. A unit is a partition of a chunk, and then a panel of a chunk.
+  Kernel sum_gradient;
+  Kernel join_partitions;
   // Does nothing but independent FMAs, to measure the core's peak. Returns how many it did.
   double (*spin_fmas)(Index rounds, bool int8);
 };
 
-extern const KernelTable kAvx512VnniKernels;
-extern const KernelTable kAvx512Kernels;
-extern const KernelTable kAvx2VnniKernels;
-extern const KernelTable kAvx2Kernels;
-extern const KernelTable kNeonDotKernels;
-extern const KernelTable kNeonKernels;
-extern const KernelTable kPortableKernels;
+extern const KernelTable kAvx512Bf16Kernels, kAvx512VnniKernels, kAvx512Kernels,
+    kAvx512Float64Kernels;
+extern const KernelTable kAvx2VnniKernels, kAvx2Kernels, kAvx2Float64Kernels;
+extern const KernelTable kNeonDotKernels, kNeonKernels;
+extern const KernelTable kPortableKernels, kPortableFloat64Kernels;
 
 }  // namespace im2col

@@ -10,7 +10,7 @@ namespace {
 
 // One prefetch in each of `steps` steps of a sum, `step` floats apart.
 struct Run {
-  const float* data;
+  const Real* data;
   Index step;
   Index steps;
 };
@@ -25,20 +25,21 @@ class Lookahead {
     const Index columns = block.x.outputs.size(), rows = block.y.outputs.size();
     const bool is_one_run = rows == 1 || s.x.blocks() == 1;
     if (!s.looks_ahead || !is_one_run || block.images > 1) return;
-    const View<float>& out = job.output;
-    const View<const float>& in = job.input;
+    const View &out = job.output, &in = job.input;
     Index output_floats = 0, input_floats = 0;
-    if (out.x == 1) {
-      output_floats = rows == 1 ? columns : rows * out.y;
-      output_ = {first_output(job, block, panel), out.channel, panel.filters};
+    if (out.x == g.x.phases && g.y.phases == 1 && (out.x == 1 || s.phases_innermost)) {
+      output_floats = rows == 1 ? columns * out.x : rows * out.y;
+      const Index offset =
+          first_output(job, block, panel) + (panel.first / out.x - panel.first) * out.channel;
+      output_ = {out.at<Real>(offset), out.channel, ceil_div(panel.filters, out.x)};
     }
     if (in.x == 1) {
       // Each panel takes its share of the channels.
       const Index share = ceil_div(g.channels, s.panels);
       const Index first = panel.first % g.filters / s.panel_filters * share;
       input_floats = s.x.blocks() > 1 ? columns * g.x.stride : rows * g.y.stride * in.y;
-      const float* here =
-          first_input(job, block) + block.y.first * g.y.stride * in.y + block.x.first * g.x.stride;
+      const Real* here = in.at<Real>(first_input(job, block) + block.y.first * g.y.stride * in.y +
+                                     block.x.first * g.x.stride);
       input_ = {here + first * in.channel + input_floats, in.channel, share};
     }
     if (empty()) return;
@@ -53,7 +54,7 @@ class Lookahead {
   bool empty() const { return output_.count + input_.count == 0; }
 
   IM2COL_INLINE Run next(Index steps_left) {
-    if (empty()) return {reinterpret_cast<const float*>(this), 0, steps_left};
+    if (empty()) return {reinterpret_cast<const Real*>(this), 0, steps_left};
     Runs& runs = output_.count > input_.count ? output_ : input_;
     const Run run{runs.data, runs.step, min(run_steps_, steps_left)};
     runs.data += runs.stride;
@@ -65,7 +66,7 @@ class Lookahead {
   static constexpr Index kMinRunSteps = 32;
 
   struct Runs {
-    const float* data = nullptr;
+    const Real* data = nullptr;
     Index stride = 0;
     Index count = 0;
     Index step = 0;

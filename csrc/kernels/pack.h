@@ -1,153 +1,142 @@
-// Lays weights out for the GEMM, with filters along the lanes: transposed, and for tiles also
-// transformed. The same code packs a whole weight ahead, or one chunk just before its use.
+// Moves a panel of weights between the tensor and the GEMM's layout, which has a row for each term
+// of the plain sum and filters along the lanes.
 #pragma once
 
 #include "kernels/copy.h"
-#include "kernels/transforms.h"
 #include "kernels/unit.h"
 
 namespace im2col {
 namespace {
 
-// The order of the slices in a sum. By whether they are full along (y, x), they come as
-// (yes, no), (yes, yes), (no, yes), (no, no), so that the slices which a point needs are a range.
-class SliceOrder {
- public:
-  explicit SliceOrder(const Algorithm& a) : y_(a.y), x_(a.x) {}
+Index tap_offset(const Job& job, Index tap) {
+  return tap / job.geometry.x.kernel * job.weight.y + tap % job.geometry.x.kernel * job.weight.x;
+}
 
-  Index rank(Index y, Index x) const {
-    const Index short_x = x_.slices - x_.full_slices;
-    if (x < x_.full_slices) return y_.full_slices * short_x + y * x_.full_slices + x;
-    return (y < y_.full_slices ? 0 : y_.slices * x_.full_slices) + y * short_x + x - x_.full_slices;
-  }
-  Index begin(Index x_point) const { return x_point == x_.points - 1 ? rank(0, 0) : 0; }
-  Index end(Index y_point, Index x_point) const {
-    if (y_point == y_.points - 1) return y_.full_slices * x_.slices;
-    return x_point == x_.points - 1 ? rank(y_.slices, 0) : y_.slices * x_.slices;
-  }
+// 1 or -1 if each tap follows the last in memory, forwards or backwards, and else 0.
+Index tap_direction(const Job& job) {
+  const Geometry& g = job.geometry;
+  const View& w = job.weight;
+  const Index step = g.x.kernel > 1 ? w.x : g.y.kernel > 1 ? w.y : 1;
+  return step * step == 1 && (g.y.kernel == 1 || w.y == step * g.x.kernel) ? step : 0;
+}
 
- private:
-  const AxisTiling& y_;
-  const AxisTiling& x_;
-};
-
-class WeightPacker {
- public:
-  WeightPacker(const Job& job, char* scratch)
-      : job_(job),
-        g_(job.geometry),
-        pitch_(job.schedule.panel_filters),
-        plain_(buffer(scratch, job.schedule.workspace.plain_weights)),
-        half_(buffer(scratch, job.schedule.workspace.half_weights)) {}
-
-  void pack_panel(const Panel& panel) const {
-    if (job_.algorithm.tiled()) return transform(panel, 0, g_.channels, panel.packed);
-    if (job_.algorithm.taps_outermost) return transpose_by_tap(panel, panel.packed);
-    transpose(panel, 0, g_.depth(), panel.packed);
-  }
-
-  // Terms [first, first + count) of the plain sum, a row for each.
-  void transpose(const Panel& panel, Index first, Index count, float* to) const {
-    const View<const float>& w = job_.weight;
-    const float* from = w.data + panel.first * w.image;
-    const Index taps = g_.taps();
-    zero_spare_lanes(panel, count, to);
-    if (taps_are_contiguous() && (g_.channels == 1 || w.channel == taps)) {
-      return copy_matrix({from + first, 1, w.image}, {to, pitch_, 1}, count, panel.filters);
+// Covers terms [first, first + count) of a panel that has no phases, with matrices that are quick
+// to copy. Calls body(region of the weight, its first term less `first`, step between terms,
+// terms).
+template <class Body>
+IM2COL_INLINE void for_each_weight_region(const Job& job, const Panel& panel, Index first,
+                                          Index count, Body body) {
+  const View& w = job.weight;
+  const Index taps = job.geometry.taps(), origin = filter_offset(job, panel.first),
+              direction = tap_direction(job);
+  if (direction == 1 && (job.geometry.channels == 1 || w.channel == taps))
+    return body(Region{origin + first, 1, w.image}, 0, 1, count);
+  if (direction != 0 && taps > 4 && w.channel != 1) {
+    for (Index done = 0, terms; done < count; done += terms) {
+      const Index tap = (first + done) % taps;
+      terms = min(taps - tap, count - done);
+      const Index lowest = direction > 0 ? 0 : terms - 1;
+      body(Region{origin + (first + done) / taps * w.channel + (tap + lowest) * direction, 1,
+                  w.image},
+           done + lowest, direction, terms);
     }
-    for (Index i = 0; i < min(count, taps); ++i) {
-      const Index offset = (first + i) / taps * w.channel + tap_offset((first + i) % taps);
-      copy_matrix({from + offset, w.channel, w.image}, {to + i * pitch_, taps * pitch_, 1},
-                  ceil_div(count - i, taps), panel.filters);
-    }
+    return;
   }
+  for (Index i = 0; i < min(count, taps); ++i) {
+    const Index offset = (first + i) / taps * w.channel + tap_offset(job, (first + i) % taps);
+    body(Region{origin + offset, w.channel, w.image}, i, taps, ceil_div(count - i, taps));
+  }
+}
 
-  // Channels [first, first + count), as [point][slice][channel][filter].
-  void transform(const Panel& panel, Index first, Index count, float* to) const {
-    const Algorithm& a = job_.algorithm;
-    const Index step = job_.schedule.transposed_channels;
-    for (Index done = 0; done < count; done += step) {
-      const Index channels = min(step, count - done);
-      transpose(panel, (first + done) * g_.taps(), channels * g_.taps(), plain_);
-      for (Index y = 0; y < a.y.slices; ++y) {
-        for (Index x = 0; x < a.x.slices; ++x) {
-          const Index row = SliceOrder(a).rank(y, x) * count + done;
-          transform_slice(panel, channels, a.y.first_tap(y, g_.y), a.x.first_tap(x, g_.x),
-                          to + row * pitch_);
-        }
+void zero_spare_lanes(const Job& job, const Panel& panel, Index rows, Real* to) {
+  if (panel.filters % kLanes == 0) return;
+  zero_matrix({to + (panel.vectors() - 1) * kLanes, job.schedule.panel_filters, 1}, rows, kLanes);
+}
+
+// A term at a time, since a panel's runs are neighbours in the weight and its channels are not.
+template <class T>
+void pack_phases(const Job& job, const Panel& panel, Index first, Index count, Real* to) {
+  FilterRun runs[kPanelVectors * kLanes];
+  FilterRun* end = runs;
+  for_each_filter_run(job, panel.first, panel.filters, [&](const FilterRun& run) { *end++ = run; });
+  const Index taps = job.geometry.taps(), step = run_weight_step(job),
+              channel_stride = job.weight.channel;
+  const Index pitch = job.schedule.panel_filters;
+  constexpr Index kPrefetchedChannels = 4;
+  for (Index term = first; term < first + count; ++term, to += pitch) {
+    const T* from = job.weight.at<T>(term / taps * channel_stride + tap_offset(job, term % taps));
+    for (const FilterRun* run = runs; run != end; ++run) {
+      const T* source = from + run->weight;
+      __builtin_prefetch(source + kPrefetchedChannels * channel_stride);
+      if (step == 1 && run->count <= kLanes) {
+        store_first(to + run->lane, load_first(source, run->count), run->count);
+      } else {
+        copy_matrix<Real, T>({source, 0, step}, {to + run->lane, 0, 1}, 1, run->count);
       }
     }
   }
+}
 
- private:
-  bool taps_are_contiguous() const {
-    const View<const float>& w = job_.weight;
-    return (g_.x.kernel == 1 || w.x == 1) && (g_.y.kernel == 1 || w.y == g_.x.kernel);
+// Terms [first, first + count) of the plain sum.
+void pack_terms(const Job& job, const Panel& panel, Index first, Index count, Real* to) {
+  const Index pitch = job.schedule.panel_filters;
+  zero_spare_lanes(job, panel, count, to);
+  if (job.geometry.phases() > 1) {
+    return with_element(job.weight.dtype,
+                        [&]<class T>(T) { pack_phases<T>(job, panel, first, count, to); });
   }
+  for_each_weight_region(
+      job, panel, first, count, [&](Region from, Index term, Index step, Index terms) {
+        read(job.weight, from, {to + term * pitch, step * pitch, 1}, terms, panel.filters);
+      });
+}
 
-  Index tap_offset(Index tap) const {
-    return tap / g_.x.kernel * job_.weight.y + tap % g_.x.kernel * job_.weight.x;
-  }
+void unpack_terms(const Job& job, const Panel& panel, const Real* from) {
+  const Index pitch = job.schedule.panel_filters;
+  for_each_weight_region(
+      job, panel, 0, job.geometry.depth(), [&](Region to, Index term, Index step, Index terms) {
+        write({from + term * pitch, step * pitch, 1}, job.weight, to, terms, panel.filters);
+      });
+}
 
-  void zero_spare_lanes(const Panel& panel, Index rows, float* to) const {
-    if (panel.filters % kLanes == 0) return;
-    zero_matrix({to + (panel.vectors() - 1) * kLanes, pitch_, 1}, rows, kLanes);
-  }
-
-  // The whole plain sum, with taps outermost.
-  void transpose_by_tap(const Panel& panel, float* to) const {
-    const View<const float>& w = job_.weight;
-    const float* from = w.data + panel.first * w.image;
-    const Index tap_pitch = g_.channels * pitch_;
-    zero_spare_lanes(panel, g_.depth(), to);
-    if (taps_are_contiguous()) {
-      for (Index c = 0; c < g_.channels; ++c) {
-        copy_matrix({from + c * w.channel, 1, w.image}, {to + c * pitch_, tap_pitch, 1}, g_.taps(),
-                    panel.filters);
-      }
-    } else {
-      for (Index tap = 0; tap < g_.taps(); ++tap) {
-        copy_matrix({from + tap_offset(tap), w.channel, w.image}, {to + tap * tap_pitch, pitch_, 1},
-                    g_.channels, panel.filters);
-      }
+// The whole plain sum, with taps outermost.
+void pack_by_tap(const Job& job, const Panel& panel, Real* to) {
+  const Geometry& g = job.geometry;
+  const View& w = job.weight;
+  const Index origin = filter_offset(job, panel.first), pitch = job.schedule.panel_filters,
+              tap_pitch = g.channels * pitch;
+  zero_spare_lanes(job, panel, g.depth(), to);
+  if (tap_direction(job) == 1) {
+    for (Index c = 0; c < g.channels; ++c) {
+      read(w, {origin + c * w.channel, 1, w.image}, {to + c * pitch, tap_pitch, 1}, g.taps(),
+           panel.filters);
+    }
+  } else {
+    for (Index tap = 0; tap < g.taps(); ++tap) {
+      read(w, {origin + tap_offset(job, tap), w.channel, w.image}, {to + tap * tap_pitch, pitch, 1},
+           g.channels, panel.filters);
     }
   }
+}
 
-  void transform_slice(const Panel& panel, Index channels, Index y_tap, Index x_tap,
-                       float* to) const {
-    const Algorithm& a = job_.algorithm;
-    const Index point = job_.schedule.packed_point;
-    const Index y_taps = min(ceil_div(g_.y.kernel - y_tap, g_.y.stride), a.y.taps);
-    const Index x_taps = min(ceil_div(g_.x.kernel - x_tap, g_.x.stride), a.x.taps);
-    Walk<const float> from{plain_ + (y_tap * g_.x.kernel + x_tap) * pitch_, g_.x.stride * pitch_,
-                           g_.taps() * pitch_};
-    if (a.y.tile != kNoTile) {
-      const Index row = x_taps * pitch_;
-      transform_of(a.y).weight(
-          {.from = {from.data, g_.y.stride * g_.x.kernel * pitch_, from.outer, from.element},
-           .to = {half_, row, a.y.points * row, pitch_},
-           .outer = channels,
-           .inner = x_taps,
-           .vectors = panel.vectors(),
-           .taps = a.y.taps,
-           .present_taps = y_taps});
-      from = {half_, pitch_, a.y.points * row, row};
+// A row for each filter, for kernels that broadcast weights or load them along their terms.
+void pack_filter_rows(const Job& job, Index first, Index count, Real* to) {
+  const Geometry& g = job.geometry;
+  const View& w = job.weight;
+  const Index step = run_weight_step(job);
+  for_each_filter_run(job, first, count, [&](const FilterRun& run) {
+    Real* rows = to + run.lane * g.depth();
+    if (tap_direction(job) == 1 && (g.channels == 1 || w.channel == g.taps())) {
+      return read(w, {run.weight, step, 1}, {rows, g.depth(), 1}, run.count, g.depth());
     }
-    transform_of(a.x).weight({.from = from,
-                              .to = {to, point, pitch_, a.x.points * point},
-                              .outer = channels,
-                              .inner = a.y.points,
-                              .vectors = panel.vectors(),
-                              .taps = a.x.taps,
-                              .present_taps = x_taps});
-  }
-
-  const Job& job_;
-  const Geometry& g_;
-  Index pitch_;
-  float* plain_;
-  float* half_;
-};
+    for (Index tap = 0; tap < g.taps(); ++tap) {
+      for (Index i = 0; i < run.count; ++i) {
+        read(w, {run.weight + i * step + tap_offset(job, tap), 0, w.channel},
+             {rows + i * g.depth() + tap, 0, g.taps()}, 1, g.channels);
+      }
+    }
+  });
+}
 
 }  // namespace
 }  // namespace im2col

@@ -13,7 +13,7 @@ template <class Level>
 IM2COL_INLINE void pack_filter(const Job& job, float* to, Level level) {
   constexpr std::uint32_t kMask = (1u << kChannelBits) - 1;
   const Geometry& g = job.geometry;
-  const View<const float> w = job.weight;
+  const View w = job.weight;
   const Index channels = job.int8_channels, pitch = job.schedule.panel_filters;
   const auto pack_word = [&](Index offset, Index c, Index count) IM2COL_LAMBDA {
     std::uint32_t word = 0;
@@ -35,7 +35,7 @@ IM2COL_INLINE void pack_filter(const Job& job, float* to, Level level) {
 
 // Returns the filter's scale, which is NaN if a weight is not finite.
 float quantize_filter(const Job& job, Index filter, float* to) {
-  const float* weights = job.weight.data + filter * job.weight.image;
+  const float* weights = job.weight.at<float>(filter * job.weight.image);
   const float* multipliers =
       job.quantization->input_multipliers + filter / job.geometry.filters * job.int8_channels;
   float largest = 0, poison = 0;
@@ -65,8 +65,7 @@ void pack_int8_panel(const Job& job, Index group, const Panel& panel, char* scra
     if (q.of_floats) {
       scales[i] = quantize_filter(job, panel.first + i, panel.packed + i);
     } else {
-      const auto* weights =
-          job.weight.as<const std::uint8_t>() + (panel.first + i) * job.weight.image;
+      const auto* weights = job.weight.at<std::uint8_t>((panel.first + i) * job.weight.image);
       pack_filter(job, panel.packed + i,
                   [=, flip = q.weight_signed ? 0 : 0x80](Index offset, Index) {
                     return static_cast<std::int8_t>(weights[offset] ^ flip);

@@ -3,7 +3,6 @@
 // end, and the results between them are dropped.
 #pragma once
 
-#include "kernels/activation.h"
 #include "kernels/gemm.h"
 #include "kernels/scatter.h"
 
@@ -19,11 +18,13 @@ class PositionLanesDriver {
         filter_offsets_(buffer<Index>(scratch, s_.workspace.row_offsets)),
         weight_offsets_(filter_offsets_ + s_.panel_filters),
         input_offsets_(buffer<Index>(scratch, s_.workspace.depth_offsets)) {
-    const View<const float>& w = job.weight;
+    const Geometry& g = job.geometry;
+    // A weight of another type has been packed, with a row for each filter.
+    const View w = s_.packs_ahead
+                       ? View{.image = g.depth(), .channel = g.taps(), .y = g.x.kernel, .x = 1}
+                       : job.weight;
     for (Index i = 0; i < s_.panel_filters; ++i) filter_offsets_[i] = i * w.image;
-    fill_depth_offsets(
-        job, w.channel, [&](Index y) { return y * w.y; }, [&](Index x) { return x * w.x; },
-        weight_offsets_);
+    fill_weight_offsets(job, w, weight_offsets_);
     fill_input_offsets(job, input_offsets_);
   }
 
@@ -31,29 +32,30 @@ class PositionLanesDriver {
 
   void compute(const Block& block, const Panel& panel) {
     const Index line = s_.staged.y, columns = (block.y.tiles - 1) * line + block.x.tiles;
-    const bool in_place = job_.output.x == 1 && (block.y.tiles == 1 || line == block.x.tiles) &&
+    const bool in_place = can_store_directly(job_) && job_.output.x == 1 &&
+                          (block.y.tiles == 1 || line == block.x.tiles) &&
                           outputs_are_one_run(job_, block);
-    float* result =
-        in_place ? first_output(job_, block, panel) : buffer(scratch_, s_.workspace.result);
+    Real* result = in_place ? job_.output.at<Real>(first_output(job_, block, panel))
+                            : buffer(scratch_, s_.workspace.result);
     const Index pitch = in_place ? job_.output.channel : s_.result_pitch;
-    float* bias = buffer(scratch_, s_.workspace.bias);
-    load_bias(job_, panel.first, block.groups * panel.filters, bias);
+    const Real* bias = load_bias(job_, scratch_, panel.first, block.groups * panel.filters);
 
     const Index widest = widest_product(panel.filters);
     for (Index group = 0; group < block.groups; ++group) {
       const Index row = group * panel.filters;
-      const float* input = input_ + group * job_.geometry.channels * input_strides(job_).channel;
+      const Real* input = input_ + group * job_.geometry.channels * input_strides(job_).channel;
+      const Real* weights = find_filters(panel, row);
       for (Index first = 0, width; first < columns; first += width) {
         // The last two products share their columns, so that neither is narrow.
         const Index left = columns - first;
         width = left <= widest ? left : min(round_up(ceil_div(left, 2), kLanes), widest);
         multiply(
             {
-                .form = Form::kIndexedB,
+                .kernels = &kMicrokernels<Form::kIndexedB>,
                 .rows = panel.filters,
                 .columns = width,
                 .depth = job_.geometry.depth(),
-                .a = job_.weight.data + (panel.first + row) * job_.weight.image,
+                .a = weights,
                 .a_rows = filter_offsets_,
                 .a_depth = weight_offsets_,
                 .b = input + first,
@@ -73,21 +75,30 @@ class PositionLanesDriver {
             });
       }
     }
-    activate(job_.activation, result, pitch, block.groups * panel.filters, columns);
-    if (!in_place) {
-      scatter(job_, block, panel, block.groups * panel.filters, result,
-              {.channel = pitch, .y_band = line, .x_band = 1, .x = 1});
-    }
+    deliver(job_, scratch_, block, panel, block.groups * panel.filters, result,
+            {.channel = pitch, .y_band = line, .x_band = 1, .x = 1});
   }
 
  private:
+  // What `filter_offsets_` counts from, for the group that starts at this row of the panel.
+  const Real* find_filters(const Panel& panel, Index row) {
+    if (s_.packs_ahead) return panel.packed + row * job_.geometry.depth();
+    if (job_.geometry.phases() == 1)
+      return job_.weight.at<Real>(filter_offset(job_, panel.first + row));
+    for_each_filter_run(job_, panel.first + row, panel.filters, [&](const FilterRun& run) {
+      for (Index i = 0; i < run.count; ++i)
+        filter_offsets_[run.lane + i] = run.weight + i * run_weight_step(job_);
+    });
+    return job_.weight.at<Real>();
+  }
+
   const Job& job_;
   const Schedule& s_;
   char* scratch_;
   Index* filter_offsets_;
   Index* weight_offsets_;
   Index* input_offsets_;
-  const float* input_ = nullptr;
+  const Real* input_ = nullptr;
 };
 
 }  // namespace

@@ -38,7 +38,7 @@ class QuantizedDriver {
     start_sums(panel, padding_sums);
     const bool is_one_run = !q_.of_floats && outputs_are_one_run(job_, block);
     if (is_one_run && job_.output.channel == 1) {
-      std::uint8_t* output = first_output<std::uint8_t>(job_, block, panel);
+      std::uint8_t* output = job_.output.at<std::uint8_t>(first_output(job_, block, panel));
       return multiply_in_chunks(block, panel, [&](Index first, Index count) {
         requantize(panel, first, count, output + first * job_.output.x, job_.output.x);
       });
@@ -53,11 +53,10 @@ class QuantizedDriver {
     multiply_plain(job_, scratch_, panel, panel.packed, product(block, result));
     if (q_.of_floats) {
       dequantize(panel, padding_sums + s_.panel_filters, rows, result);
-      activate(job_.activation, result, pitch, rows, panel.vectors() * kLanes);
-      return scatter(job_, block, panel, panel.filters, result, block.output_rows(pitch));
+      return deliver(job_, scratch_, block, panel, panel.filters, result, block.output_rows(pitch));
     }
     requantize(panel, 0, rows, result, pitch);
-    scatter<std::uint8_t>(job_, block, panel, panel.filters, result, block.output_rows(pitch));
+    scatter(job_, block, panel, panel.filters, result, block.output_rows(pitch));
   }
 
  private:
@@ -96,7 +95,7 @@ class QuantizedDriver {
     const Index rows = block.outputs(), words = ceil_div(rows, 4),
                 line_pitch = round_up(words, kLanes);
     float* lines = buffer(scratch_, w_.result);
-    std::uint8_t* output = first_output<std::uint8_t>(job_, block, panel);
+    std::uint8_t* output = job_.output.at<std::uint8_t>(first_output(job_, block, panel));
     const Index stride = job_.output.channel;
     for (Index first = 0; first < panel.filters; first += kLanes) {
       const Index count = min(panel.filters - first, kLanes);
@@ -117,8 +116,7 @@ class QuantizedDriver {
   }
 
   Product product(const Block& block, float* sums) const {
-    return {.form = lanewise_ ? Form::kLanewiseA : Form::kPitchedB,
-            .int8 = true,
+    return {.kernels = panel_kernels<Int8Math>(s_),
             .rows = block.outputs(),
             .a = buffer(scratch_, w_.staged),
             .a_rows = buffer<Index>(scratch_, w_.row_offsets),
@@ -162,8 +160,7 @@ class QuantizedDriver {
   }
 
   void dequantize(const Panel& panel, const float* scales, Index rows, float* sums) const {
-    float* bias = buffer(scratch_, w_.bias);
-    load_bias(job_, panel.first, panel.filters, bias);
+    const float* bias = load_bias(job_, scratch_, panel.first, panel.filters);
     const Index pitch = s_.result_pitch, columns = panel.filters;
     for (; rows > 0; --rows, sums += pitch) {
       for (Index i = 0; i < columns; i += kLanes) {

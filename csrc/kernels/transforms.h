@@ -1,4 +1,5 @@
-// The three linear maps of each tile, along one axis, with channels or filters along the lanes.
+// The three linear maps of each tile, along one axis, with channels or filters along the lanes, and
+// the transposes of two of them, which weight gradients need.
 // A 2-D tile is two such passes. Each map reads with get(i) and writes with put(i, value).
 #pragma once
 
@@ -12,6 +13,8 @@ struct IdentityTile {
   IM2COL_INLINE static void input(auto get, auto put, Index) { put(0, get(0)); }
   IM2COL_INLINE static void weight(auto get, auto put, Index) { put(0, get(0)); }
   IM2COL_INLINE static void output(auto get, auto put, Index) { put(0, get(0)); }
+  IM2COL_INLINE static void output_gradient(auto get, auto put, Index) { put(0, get(0)); }
+  IM2COL_INLINE static void weight_gradient(auto get, auto put, Index) { put(0, get(0)); }
 };
 
 template <int kTile>
@@ -29,47 +32,48 @@ struct WinogradTile {
       }
       return start;
     }();
-    Vec sum = static_cast<float>(kCoefficient(kStart)) * values[kStart];
+    Vec sum = static_cast<Real>(kCoefficient(kStart)) * values[kStart];
     unroll<kCount>([&](auto j) IM2COL_LAMBDA {
-      constexpr float kFactor = kCoefficient(j);
+      constexpr Real kFactor = kCoefficient(j);
       if constexpr (j != kStart && kFactor != 0) sum += kFactor * values[j];
     });
     return sum;
   }
 
+  using Map =
+      double (WinogradMatrices::*)[WinogradMatrices::kMaxInputs][WinogradMatrices::kMaxInputs];
   static constexpr int kEven = 0, kOdd = 1, kAll = 2;
-  template <bool kWeight, int kPoint, int kParity>
+  template <Map kMap, int kPoint, int kParity>
   static constexpr double entry(int j) {
-    if (kParity != kAll && j % 2 != kParity) return 0;
-    return (kWeight ? kMatrices.weight : kMatrices.input)[kPoint][j];
+    return kParity != kAll && j % 2 != kParity ? 0 : (kMatrices.*kMap)[kPoint][j];
   }
 
-  template <bool kWeight, int kCount>
+  // From kCount values to the points.
+  template <Map kMap, int kCount>
   IM2COL_INLINE static void evaluate(auto get, auto put) {
     Vec values[kCount];
     unroll<kCount>([&](auto j) IM2COL_LAMBDA { values[j] = get(j); });
     unroll<kInputs>([&](auto point) IM2COL_LAMBDA {
       if constexpr (point >= 2 * kMatrices.pairs) {
-        put(point, combine<kCount, entry<kWeight, point, kAll>>(values));
+        put(point, combine<kCount, entry<kMap, point, kAll>>(values));
       } else if constexpr (point % 2 == 0) {
-        const Vec even = combine<kCount, entry<kWeight, point, kEven>>(values);
-        const Vec odd = combine<kCount, entry<kWeight, point, kOdd>>(values);
+        const Vec even = combine<kCount, entry<kMap, point, kEven>>(values);
+        const Vec odd = combine<kCount, entry<kMap, point, kOdd>>(values);
         put(point, even + odd), put(point + 1, even - odd);
       }
     });
   }
 
-  IM2COL_INLINE static void input(auto get, auto put, Index) { evaluate<false, kInputs>(get, put); }
-  IM2COL_INLINE static void weight(auto get, auto put, Index) { evaluate<true, kTaps>(get, put); }
-
-  // For products whose pairs have been replaced by their sum and their difference.
-  template <int kOutput>
-  static constexpr double output_entry(int point) {
-    if (point >= 2 * kMatrices.pairs) return kMatrices.output[point][kOutput];
-    return point % 2 == kOutput % 2 ? kMatrices.output[point / 2 * 2][kOutput] : 0;
+  // For points whose pairs have been replaced by their sum and their difference.
+  template <Map kMap, int kValue>
+  static constexpr double transposed_entry(int point) {
+    if (point >= 2 * kMatrices.pairs) return (kMatrices.*kMap)[point][kValue];
+    return point % 2 == kValue % 2 ? (kMatrices.*kMap)[point / 2 * 2][kValue] : 0;
   }
 
-  IM2COL_INLINE static void output(auto get, auto put, Index) {
+  // From the points to kCount values.
+  template <Map kMap, int kCount>
+  IM2COL_INLINE static void interpolate(auto get, auto put) {
     Vec values[kInputs];
     unroll<kInputs>([&](auto point) IM2COL_LAMBDA {
       values[point] = get(point);
@@ -78,8 +82,25 @@ struct WinogradTile {
         values[point - 1] = plus + minus, values[point] = plus - minus;
       }
     });
-    unroll<kInputs - kTaps + 1>(
-        [&](auto i) IM2COL_LAMBDA { put(i, combine<kInputs, output_entry<i>>(values)); });
+    unroll<kCount>(
+        [&](auto i) IM2COL_LAMBDA { put(i, combine<kInputs, transposed_entry<kMap, i>>(values)); });
+  }
+
+  static constexpr int kOutputs = kInputs - kTaps + 1;
+  IM2COL_INLINE static void input(auto get, auto put, Index) {
+    evaluate<&WinogradMatrices::input, kInputs>(get, put);
+  }
+  IM2COL_INLINE static void weight(auto get, auto put, Index) {
+    evaluate<&WinogradMatrices::weight, kTaps>(get, put);
+  }
+  IM2COL_INLINE static void output(auto get, auto put, Index) {
+    interpolate<&WinogradMatrices::output, kOutputs>(get, put);
+  }
+  IM2COL_INLINE static void output_gradient(auto get, auto put, Index) {
+    evaluate<&WinogradMatrices::output, kOutputs>(get, put);
+  }
+  IM2COL_INLINE static void weight_gradient(auto get, auto put, Index) {
+    interpolate<&WinogradMatrices::weight, kTaps>(get, put);
   }
 };
 
@@ -126,29 +147,65 @@ struct DftTile {
       if (i == last) put(i + 1, sample + get(kLastTap));
     });
   }
+
+  // These two leave out a factor of 2 and of 1/2 in the complex bins, which cancel.
+  IM2COL_INLINE static void output_gradient(auto get, auto put, Index taps) {
+    const Index last = kSize + 1 - taps;
+    Spectrum<kSize> y;
+    put(kFirstTap, get(0)), put(kLastTap, get(last + 1));
+    forward_dft<kSize>(
+        [&](int i) IM2COL_LAMBDA {
+          const Vec sample = i <= last ? get(i + 1) : Vec{};
+          return i == kSize - 1 ? sample + get(0) : sample;
+        },
+        y);
+    put(0, y.re[0]), put(1, y.re[kHalf]);
+    unroll<kHalf - 1>([&](auto i) IM2COL_LAMBDA {
+      put(3 * i + 2, y.im[i + 1] + y.re[i + 1]), put(3 * i + 3, y.im[i + 1]),
+          put(3 * i + 4, -y.re[i + 1]);
+    });
+  }
+
+  IM2COL_INLINE static void weight_gradient(auto get, auto put, Index taps) {
+    Spectrum<kSize> w;
+    w.re[0] = get(0), w.re[kHalf] = get(1);
+    unroll<kHalf - 1>([&](auto i) IM2COL_LAMBDA {
+      const Vec second = get(3 * i + 3), third = get(3 * i + 4);
+      w.re[i + 1] = get(3 * i + 2) - second + third, w.im[i + 1] = -(second + third);
+    });
+    inverse_dft<kSize>(w, [&](int i, Vec sample) IM2COL_LAMBDA {
+      sample *= 1.f / kSize;
+      put(i, i == 0 ? sample + get(kFirstTap) : i == taps - 1 ? sample + get(kLastTap) : sample);
+    });
+  }
 };
 
 // One side of a pass: strides between a tile's elements, and between tiles in two nested loops.
-template <class T>
 struct Walk {
-  T* data;
+  Real* data;
   Index element;
   Index outer = 0;
   Index inner = 0;
 };
 
 struct Pass {
-  Walk<const float> from;
-  Walk<float> to;
+  Walk from;
+  Walk to;
   Index outer = 1;
   Index inner = 1;
   Index vectors = 0;
   Index taps = 0;
-  Index present_taps = 0;       // weights: the taps after these are zero
-  const float* bias = nullptr;  // outputs: one for each float of `vectors`, or null
+  Index present_taps = 0;      // weights: the taps after these are zero
+  const Real* bias = nullptr;  // outputs: one for each float of `vectors`, or null
+
+  Pass reversed() const {
+    Pass pass = *this;
+    pass.from = to, pass.to = from;
+    return pass;
+  }
 };
 
-enum class Stage { kInput, kWeight, kOutput };
+enum class Stage { kInput, kWeight, kOutput, kOutputGradient, kWeightGradient };
 
 // Returns false if an output is NaN or infinite.
 template <class Tile, Stage kStage>
@@ -157,8 +214,8 @@ bool run_pass(const Pass& pass) {
   Bits largest{};
   for (Index outer = 0; outer < p.outer; ++outer) {
     for (Index inner = 0; inner < p.inner; ++inner) {
-      const float* from = p.from.data + outer * p.from.outer + inner * p.from.inner;
-      float* to = p.to.data + outer * p.to.outer + inner * p.to.inner;
+      const Real* from = p.from.data + outer * p.from.outer + inner * p.from.inner;
+      Real* to = p.to.data + outer * p.to.outer + inner * p.to.inner;
       for (Index v = 0; v < p.vectors; ++v, from += kLanes, to += kLanes) {
         const auto get = [&](Index i) IM2COL_LAMBDA { return load(from + i * p.from.element); };
         const auto put = [&](Index i, Vec x) IM2COL_LAMBDA { store(to + i * p.to.element, x); };
@@ -167,6 +224,15 @@ bool run_pass(const Pass& pass) {
         } else if constexpr (kStage == Stage::kWeight) {
           Tile::weight([&](Index i) IM2COL_LAMBDA { return i < p.present_taps ? get(i) : Vec{}; },
                        put, p.taps);
+        } else if constexpr (kStage == Stage::kOutputGradient) {
+          Tile::output_gradient(get, put, p.taps);
+        } else if constexpr (kStage == Stage::kWeightGradient) {
+          Tile::weight_gradient(
+              get,
+              [&](Index i, Vec x) IM2COL_LAMBDA {
+                if (i < p.present_taps) put(i, x);
+              },
+              p.taps);
         } else {
           const Vec bias = p.bias ? load(p.bias + v * kLanes) : Vec{};
           Vec total{};  // NaN and infinity survive in a sum
@@ -184,6 +250,8 @@ struct Transform {
   bool (*input)(const Pass&) = nullptr;
   bool (*weight)(const Pass&) = nullptr;
   bool (*output)(const Pass&) = nullptr;
+  bool (*output_gradient)(const Pass&) = nullptr;
+  bool (*weight_gradient)(const Pass&) = nullptr;
 };
 
 template <int kTile>
@@ -192,7 +260,8 @@ constexpr Transform make_transform() {
   using T = std::conditional_t<
       kKind == TileKind::kNone, IdentityTile,
       std::conditional_t<kKind == TileKind::kDft, DftTile<kTile>, WinogradTile<kTile>>>;
-  return {run_pass<T, Stage::kInput>, run_pass<T, Stage::kWeight>, run_pass<T, Stage::kOutput>};
+  return {run_pass<T, Stage::kInput>, run_pass<T, Stage::kWeight>, run_pass<T, Stage::kOutput>,
+          run_pass<T, Stage::kOutputGradient>, run_pass<T, Stage::kWeightGradient>};
 }
 
 const Transform& transform_of(const AxisTiling& tiling) {

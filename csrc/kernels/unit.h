@@ -71,22 +71,68 @@ struct Block {
 struct Panel {
   Index first;    // counted over all groups
   Index filters;  // with positions along the lanes, of each group
-  float* packed;  // null unless the weight is packed ahead
+  Real* packed;   // null unless the weight is packed ahead
 
   Panel(const Job& job, Index group, Index number) {
     const Schedule& s = job.schedule;
     first = group * job.geometry.filters + number * s.panel_filters;
     filters = min(s.panel_filters, job.geometry.filters - number * s.panel_filters);
     if (s.lanes == Lanes::kGroups) filters = min(s.slab_groups, job.geometry.groups - group);
-    packed = s.packs_ahead
-                 ? job.packed + (group / s.slab_groups * s.panels + number) * s.packed_panel
-                 : nullptr;
+    packed = s.packs_ahead ? static_cast<Real*>(job.packed) +
+                                 (group / s.slab_groups * s.panels + number) * s.packed_panel
+                           : nullptr;
   }
 
   Index vectors() const { return ceil_div(filters, kLanes); }
 };
 
-template <class T = float>
+// Filters that follow each other in a panel, and lie evenly spaced in the weight and the output.
+struct FilterRun {
+  Index lane;  // the first one's place in the panel
+  Index count;
+  Index channel;  // of the output
+  Index weight;   // offset
+  Index y_phase;
+  Index x_phase;
+};
+
+// Covers filters [first, first + count). A run steps over x phases if they are innermost, and over
+// channels if not.
+template <class Body>
+IM2COL_INLINE void for_each_filter_run(const Job& job, Index first, Index count, Body body) {
+  const Geometry& g = job.geometry;
+  const bool over_phases = job.schedule.phases_innermost;
+  const Index channels = g.filters / g.phases(), local = first % g.filters;
+  const Index phase = over_phases ? local % g.phases() : local / channels;
+  Index group = first / g.filters, channel = over_phases ? local / g.phases() : local % channels;
+  Index y = phase / g.x.phases, x = phase % g.x.phases;
+  const auto carries = [](Index& digit, Index base) {
+    return ++digit == base && (digit = 0, true);
+  };
+  for (Index lane = 0; lane < count;) {
+    const Index length = min(over_phases ? g.x.phases - x : channels - channel, count - lane);
+    const Index weight = group * job.weight_group + channel * job.weight.image +
+                         y * job.y_phases.weight + x * job.x_phases.weight;
+    body(FilterRun{lane, length, group * channels + channel, weight, y, x});
+    lane += length;
+    (over_phases ? x : channel) = 0;
+    group += over_phases ? carries(y, g.y.phases) && carries(channel, channels)
+                         : carries(x, g.x.phases) && carries(y, g.y.phases);
+  }
+}
+
+// The stride in the weight between the filters of a run.
+Index run_weight_step(const Job& job) {
+  return job.schedule.phases_innermost ? job.x_phases.weight : job.weight.image;
+}
+
+// The offset in the weight of a filter that has no phases.
+Index filter_offset(const Job& job, Index filter) {
+  return filter / job.geometry.filters * job.weight_group +
+         filter % job.geometry.filters * job.weight.image;
+}
+
+template <class T = Real>
 T* buffer(char* scratch, Index offset) {
   return reinterpret_cast<T*>(scratch + offset);
 }

@@ -1,5 +1,8 @@
 // Reads an input into words: 32 bits that hold kWordChannels of its channels, in the form that
 // `dot` takes. A depthwise layer has one channel in each word. Channels past the last are zero.
+//
+// dot(sum, a, b) adds to each lane the products of its kWordChannels integers. Those of b are
+// signed. Those of a are signed if kSignedInput, and below 256.
 #pragma once
 
 #include "kernels/activation.h"
@@ -9,6 +12,16 @@ namespace im2col {
 namespace {
 
 constexpr int kChannelBits = 32 / kWordChannels;
+
+// Sums wrap around, so they end up right whenever the final result fits.
+struct Int8Math {
+  using Lanes = Bits;
+  IM2COL_INLINE static Bits broadcast(const float* from) {
+    return Bits{} + __builtin_bit_cast(std::int32_t, *from);
+  }
+  IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, a, b); }
+  IM2COL_INLINE static Bits add(Bits a, Bits b) { return (Bits)((Words)a + (Words)b); }
+};
 
 IM2COL_INLINE float as_float(std::uint32_t word) { return __builtin_bit_cast(float, word); }
 
@@ -46,8 +59,8 @@ class WordReader {
   const T* first;
 
   WordReader(const Job& job, const Block& block, const float* padding)
-      : first(job.input.as<const T>() + block.image * job.input.image +
-              block.group * job.int8_channels * job.input.channel),
+      : first(job.input.at<T>(block.image * job.input.image +
+                              block.group * job.int8_channels * job.input.channel)),
         channels_(block.groups * job.int8_channels),
         words_(ceil_div(channels_, kPerWord)),
         flip_(input_flip(*job.quantization)),
@@ -65,7 +78,7 @@ class WordReader {
   }
 
   void pad(Matrix<float> to, Index positions) const {
-    copy_rows<1>({padding_, 0, 1}, to, positions, words_);
+    copy_rows<1, float>({padding_, 0, 1}, to, positions, words_);
   }
 
  private:

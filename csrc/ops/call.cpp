@@ -24,6 +24,23 @@ void run_on_torch_threads(Index count, const std::function<void(Index)>& body) {
   });
 }
 
+Index thread_count() { return threads_lost ? 1 : torch::stable::get_num_threads(); }
+
+Dtype dtype_of(const Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case ScalarType::Float:
+      return Dtype::kFloat32;
+    case ScalarType::Double:
+      return Dtype::kFloat64;
+    case ScalarType::BFloat16:
+      return Dtype::kBfloat16;
+    case ScalarType::Half:
+      return Dtype::kFloat16;
+    default:
+      return Dtype::kByte;  // or a type that the op goes on to refuse
+  }
+}
+
 Tensor empty_strided(Sizes sizes, Sizes strides, const Tensor& like) {
   AtenTensorHandle handle;
   std::int32_t dtype;
@@ -31,7 +48,17 @@ Tensor empty_strided(Sizes sizes, Sizes strides, const Tensor& like) {
   require(aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), dtype,
                                    aoti_torch_device_type_cpu(), 0, &handle) == AOTI_TORCH_SUCCESS,
           "could not allocate an output of shape ", sizes);
-  return Tensor(handle);
+  Tensor tensor(handle);
+  advise_huge_pages(tensor.mutable_data_ptr(), tensor.numel() * tensor.element_size());
+  return tensor;
+}
+
+// Strides do not matter where there is only one element.
+bool same_layout(const Tensor& a, const Tensor& b) {
+  for (Index dim = 0; dim < a.dim(); ++dim) {
+    if (a.sizes()[dim] > 1 && a.strides()[dim] != b.strides()[dim]) return false;
+  }
+  return true;
 }
 
 std::shared_ptr<PackedForms> packed_forms(const Tensor& number, const Tensor& weight) {
@@ -54,9 +81,11 @@ const void* data_of(const Tensor& tensor, const char* name) {
   return tensor.const_data_ptr();
 }
 
-void require_float32(const Tensor& tensor, const char* name) {
-  const ScalarType dtype = tensor.scalar_type();
-  require(dtype == ScalarType::Float, name, " must have dtype float32, got ", dtype);
+void require_floats(const Tensor& input, const Tensor& tensor, const char* name) {
+  const ScalarType dtype = input.scalar_type(), other = tensor.scalar_type();
+  require(dtype_of(input) != Dtype::kByte,
+          "input must have dtype float32, float64, bfloat16 or float16, got ", dtype);
+  require(other == dtype, name, " must have the input's dtype ", dtype, ", got ", other);
 }
 
 Call::Call(const Tensor& input, const Tensor& weight, const std::optional<Tensor>& bias,
@@ -75,27 +104,65 @@ Call::Call(const Tensor& input, const Tensor& weight, const std::optional<Tensor
     arguments_.weight = {weight_sizes_, rank};
   }
   problem.geometry = validate(arguments_);
-  problem.input = activation_view(static_cast<const float*>(data_of(input, "input")),
-                                  as_span(input.strides()), arguments_);
-  problem.weight =
-      weight_view(static_cast<const float*>(data_of(weight, "weight")), {weight_strides_, rank});
+  const Dtype dtype = dtype_of(input);
+  problem.input =
+      activation_view(data_of(input, "input"), dtype, as_span(input.strides()), arguments_);
+  set_weight(problem, data_of(weight, "weight"), dtype, {weight_strides_, rank});
 }
 
-Tensor Call::run(Index algorithm, const std::optional<Tensor>& snapshot) {
+Tensor Call::run(Request request, const std::optional<Tensor>& snapshot,
+                 std::optional<bool> channels_innermost, const std::optional<Tensor>& residual) {
   const std::vector<Index> sizes = output_sizes(arguments_, problem.geometry);
-  const std::vector<Index> strides = output_strides(
-      arguments_, as_span(input_.strides()), {weight_strides_, arguments_.weight.size()}, sizes);
+  const std::vector<Index> strides =
+      !channels_innermost   ? output_strides(arguments_, as_span(input_.strides()),
+                                             {weight_strides_, arguments_.weight.size()}, sizes)
+      : *channels_innermost ? channels_last_strides(arguments_, sizes)
+                            : contiguous_strides(sizes);
   Tensor output = empty_strided(sizes, strides, input_);
   if (problem.geometry.batch == 0) return output;
-  problem.output =
-      activation_view(static_cast<float*>(output.mutable_data_ptr()), strides, arguments_);
-  advise_huge_pages(problem.output.data, output.numel() * output.element_size());
+  const Dtype dtype = problem.input.dtype;
+  problem.output = activation_view(output.mutable_data_ptr(), dtype, strides, arguments_);
+
+  std::optional<Tensor> addend = residual;
+  if (addend) {
+    require_floats(input_, *addend, "residual");
+    require(std::ranges::equal(addend->sizes(), sizes) && bytes_of(dtype) >= 4 &&
+                !arguments_.transposed(),
+            "residual needs the output's shape ", Sizes(sizes),
+            ", 32 bits or more, and no transposition, got shape ", as_span(addend->sizes()));
+    data_of(*addend, "residual");
+    if (!same_layout(*addend, output)) {
+      addend = empty_strided(sizes, strides, input_);
+      torch::stable::copy_(*addend, *residual);
+    }
+    problem.residual = {addend->const_data_ptr(), dtype};
+  }
 
   const auto forms = snapshot ? packed_forms(*snapshot, weight_) : nullptr;
-  const Index threads = threads_lost ? 1 : torch::stable::get_num_threads();
-  run_job(make_job(problem, algorithm, forms != nullptr, threads), forms.get(),
-          run_on_torch_threads);
+  request.frozen = forms != nullptr;
+  for (Job& job : make_jobs(problem, request, thread_count()))
+    run_job(job, forms.get(), run_on_torch_threads);
   return output;
+}
+
+Tensor weight_gradient(const Tensor& input, const Tensor& gradient, Arguments arguments,
+                       Index algorithm) {
+  require_floats(input, gradient, "gradient");
+  arguments.input = as_span(input.sizes());
+  Problem p{.geometry = validate(arguments)};
+  const std::vector<Index> sizes = output_sizes(arguments, p.geometry),
+                           strides = contiguous_strides(arguments.weight);
+  require(std::ranges::equal(gradient.sizes(), sizes), "gradient must have the output's shape ",
+          Sizes(sizes), ", got ", as_span(gradient.sizes()));
+  const Dtype dtype = dtype_of(input);
+  p.input = activation_view(data_of(input, "input"), dtype, as_span(input.strides()), arguments);
+  p.output =
+      activation_view(data_of(gradient, "gradient"), dtype, as_span(gradient.strides()), arguments);
+  Tensor result = empty_strided(arguments.weight, strides, input);
+  if (input.numel() == 0) return torch::stable::zero_(result);
+  set_weight(p, result.mutable_data_ptr(), dtype, strides);
+  run_weight_gradient(p, algorithm, thread_count(), run_on_torch_threads);
+  return result;
 }
 
 }  // namespace im2col

@@ -20,7 +20,8 @@ inline Sizes as_span(torch::headeronly::IntHeaderOnlyArrayRef values) {
 // Throws unless the tensor is on the CPU, and all its elements lie in its storage.
 const void* data_of(const Tensor& tensor, const char* name);
 
-void require_float32(const Tensor& tensor, const char* name);
+// Throws unless `input` has a floating-point type that the kernels take, and `tensor` the same.
+void require_floats(const Tensor& input, const Tensor& tensor, const char* name);
 
 template <class T>
 T read_bytes(const Tensor& tensor, const char* name) {
@@ -42,7 +43,10 @@ class Call {
        const Arguments& arguments, bool weight_channels_last = false);
   Call(const Call&) = delete;
 
-  Tensor run(Index algorithm, const std::optional<Tensor>& snapshot);
+  // Runs it into a new tensor, whose memory format is aten's unless `channels_innermost` is set.
+  Tensor run(Request request, const std::optional<Tensor>& snapshot,
+             std::optional<bool> channels_innermost = {},
+             const std::optional<Tensor>& residual = {});
 
   Problem problem;
 
@@ -53,5 +57,9 @@ class Call {
   Index weight_sizes_[4] = {};
   Index weight_strides_[4] = {};
 };
+
+// `arguments` has the weight's shape, and `gradient` is that of the output.
+Tensor weight_gradient(const Tensor& input, const Tensor& gradient, Arguments arguments,
+                       Index algorithm);
 
 }  // namespace im2col

@@ -19,23 +19,30 @@ using List = std::vector<Index>;
 
 py::dict plan(const List& input, const List& weight, const std::optional<List>& bias,
               const List& stride, const List& padding, const List& dilation, Index groups,
-              Index padding_mode, bool channels_last, Index algorithm, bool frozen) {
-  const Arguments arguments{input,    weight, bias,         stride,       padding,
-                            dilation, groups, padding_mode, channels_last};
+              Index padding_mode, bool channels_last, Index algorithm, bool frozen, bool fast_math,
+              const List& output_padding, Dtype dtype) {
+  const Arguments arguments{input,    weight, bias,         stride,        padding,
+                            dilation, groups, padding_mode, channels_last, output_padding};
   Problem problem{.geometry = validate(arguments)};
   const List output = output_sizes(arguments, problem.geometry);
-  const bool empty = problem.geometry.batch == 0;
-  problem.input = activation_view<const float>(nullptr, contiguous_strides(input), arguments);
-  problem.output = activation_view<float>(nullptr, contiguous_strides(output), arguments);
-  const Job job = empty ? Job{problem, {}, {}} : make_job(problem, algorithm, frozen, 1);
-  const double plain = multiplications(job.geometry, {});
-  const double done = multiplications(job.geometry, job.algorithm);
-  return py::dict("output_shape"_a = py::tuple(py::cast(output)),
-                  "algorithm"_a = describe(job.algorithm),
-                  "instruction_set"_a = machine().instruction_set,
-                  "workspace_bytes"_a = job.schedule.workspace.bytes,
-                  "packed_bytes"_a = job.schedule.packed_floats() * sizeof(float),
-                  "multiplications"_a = py::int_(py::float_(done)),
+  problem.input = activation_view(nullptr, dtype, contiguous_strides(input), arguments);
+  problem.output = activation_view(nullptr, dtype, contiguous_strides(output), arguments);
+  const Request request = make_request(dtype, algorithm, fast_math, frozen);
+  Algorithm main;
+  double plain = 0, done = 0, most = 0;
+  Index workspace = 0, packed = 0;
+  for (const Job& job :
+       problem.geometry.batch > 0 ? make_jobs(problem, request, 1) : std::vector<Job>()) {
+    const double products = multiplications(job.geometry, {});
+    if (products > most) most = products, main = job.algorithm;
+    plain += products;
+    done += multiplications(job.geometry, job.algorithm);
+    workspace = max(workspace, job.schedule.workspace.bytes);
+    packed += job.schedule.packed_floats() * machine(dtype).cpu.real_bytes;
+  }
+  return py::dict("output_shape"_a = py::tuple(py::cast(output)), "algorithm"_a = describe(main),
+                  "instruction_set"_a = machine().instruction_set, "workspace_bytes"_a = workspace,
+                  "packed_bytes"_a = packed, "multiplications"_a = py::int_(py::float_(done)),
                   "multiplications_saved"_a = py::int_(py::float_(plain - done)));
 }
 
@@ -47,7 +54,7 @@ double int8_gain(const List& input, const List& weight, const List& stride, cons
       validate({input, weight, {}, stride, padding, dilation, groups, padding_mode, channels_last});
   require(g.batch > 0 && g.channels > 0, "input must not be empty, got shape ", Sizes(input));
   const Cpu& cpu = machine().cpu;
-  return estimate_cycles(g, choose_algorithm(g, cpu, true, algorithm), cpu, true) /
+  return estimate_cycles(g, choose_algorithm(g, cpu, {algorithm, true}), cpu, true) /
          estimate_int8_cycles(g, cpu);
 }
 
@@ -76,7 +83,13 @@ Array blocked_gemm(const Array& a, const Array& b, Index block_rows, Index sum_b
 
 PYBIND11_MODULE(_C, module) {
   using namespace im2col;
+  py::enum_<Dtype>(module, "Dtype", py::module_local())
+      .value("float32", Dtype::kFloat32)
+      .value("float64", Dtype::kFloat64)
+      .value("bfloat16", Dtype::kBfloat16)
+      .value("float16", Dtype::kFloat16);
   module.def("plan", plan);
+  module.def("has_matrix_unit", has_matrix_unit);
   module.def("int8_gain", int8_gain);
   module.def("cpu_capability", [] { return machine().instruction_set; });
   module.def("supported_instruction_sets", supported_instruction_sets);

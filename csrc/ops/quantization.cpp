@@ -131,7 +131,7 @@ QuantizationParameters::QuantizationParameters(const Problem& problem, const Ten
 // No input may take a sum past int32. The weights are only read if their count cannot settle it.
 void QuantizationParameters::require_sums_fit(const Problem& problem) const {
   const Geometry& g = problem.geometry;
-  const View<const float>& w = problem.weight;
+  const View& w = problem.weight;
   const Index zero_point = q_.input_zero_point + (q_.input_signed ? 128 : 0);
   std::int32_t bias_bound = 0;
   for (std::int32_t bias : bias_) bias_bound |= bias < 0 ? ~bias : bias;
@@ -142,8 +142,8 @@ void QuantizationParameters::require_sums_fit(const Problem& problem) const {
     for (Index term = 0; term < g.depth(); ++term) {
       const Index offset = filter * w.image + term / g.taps() * w.channel +
                            term / g.x.kernel % g.y.kernel * w.y + term % g.x.kernel * w.x;
-      const auto level = static_cast<std::int8_t>(w.as<const std::uint8_t>()[offset] ^
-                                                  (q_.weight_signed ? 0 : 0x80));
+      const auto level =
+          static_cast<std::int8_t>(*w.at<std::uint8_t>(offset) ^ (q_.weight_signed ? 0 : 0x80));
       const Index value = level - weight_zero_points_[filter];
       (value > 0 ? above : below) += std::abs(value);
     }

@@ -31,6 +31,13 @@ constexpr Index kMinTiledFilters = 8;
 constexpr Index kMaxTileFloats = 1 << 19;
 constexpr Index kMaxSliceProducts = 1 << 12;
 
+// A stencil sums its window in one block.
+constexpr Index kMaxStencilTaps = 256;
+// Pairs of channels are packed whole, so a chunk overhangs by up to this many terms.
+constexpr Index kMaxBfloat16Taps = 64;
+// Dot products need the real im2col matrix.
+constexpr Index kMaxDotPositions = 32, kMaxDotFloats = 1 << 19;
+
 // A live weight is packed whole only if the copy is this small.
 constexpr double kMaxLivePackedBytes = 16 << 20;
 
@@ -77,13 +84,14 @@ Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs
   if (!a.tiled()) {
     if (g.positions() < kMinRowsForShortSums) a.sum_block = 2 * kSumBlock;
     // Windows that barely overlap share no cache lines, so each line has to be used up at once.
-    a.taps_outermost = packs_ahead && g.channels >= kLineFloats && g.inputs_per_output() >= 16;
+    a.taps_outermost = packs_ahead && a.sum == Sum::kProducts && !g.transposed &&
+                       g.channels >= kLineFloats && g.inputs_per_output() >= 16;
   }
   a.packs_ahead = packs_ahead;
   a.chunk_channels = g.channels;
   if (a.tiled() && !packs_ahead) {
     const Index channel_bytes =
-        a.points() * a.slices() * panel_width(g.filters, cpu) * sizeof(float);
+        a.points() * a.slices() * panel_width(g.filters, cpu) * cpu.real_bytes;
     const Index fit = min(cpu.l2_bytes * 2 / 3 / channel_bytes, a.sum_block);
     a.chunk_channels = min(fit >= 16 ? fit / 16 * 16 : max(fit, 1), g.channels);
   }
@@ -98,6 +106,7 @@ class Contest {
 
   void offer(const Algorithm& tiles) {
     for (bool packs_ahead : {true, false}) {
+      if (packs_ahead && tiles.sum == Sum::kDots) continue;
       const Algorithm a = with_blocks(tiles, g_, cpu_, packs_ahead);
       if (packs_ahead && !frozen_ && packed_bytes(g_, a, cpu_) > kMaxLivePackedBytes) continue;
       const double cycles = estimate_cycles(g_, a, cpu_, frozen_);
@@ -125,29 +134,58 @@ std::optional<Algorithm> try_tiles(const Geometry& g, const Cpu& cpu, int y_tile
   return fits_scratch(g, a, cpu) ? std::optional(a) : std::nullopt;
 }
 
-}  // namespace
-
-Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, bool frozen, Index request) {
+// Calls offer(algorithm) for plain im2col and each tiling that the request allows.
+template <class Offer>
+void offer_tiles(const Geometry& g, const Cpu& cpu, Index request, Offer offer) {
   require(request >= 0 && request <= force_tiles(kTileCount - 1, kTileCount - 1),
           "algorithm is unknown: ", request);
-  Contest contest(g, cpu, frozen);
   if (request > kIm2colAlgorithm) {
     const auto forced = try_tiles(g, cpu, (request - 1) / kTileCount, (request - 1) % kTileCount);
     require(forced.has_value(), "algorithm ", request, " does not apply to this convolution");
-    contest.offer(*forced);
-    return contest.winner();
+    return offer(*forced);
   }
-  contest.offer(Algorithm{});
-  if (request == kAutoAlgorithm && g.channels >= kMinTiledChannels &&
-      g.filters >= kMinTiledFilters) {
-    for (int y_tile = 0; y_tile < kTileCount; ++y_tile) {
-      if (!can_tile(g.y, y_tile)) continue;
-      for (int x_tile = 0; x_tile < kTileCount; ++x_tile) {
-        if (const auto tiles = try_tiles(g, cpu, y_tile, x_tile)) contest.offer(*tiles);
-      }
+  offer(Algorithm{});
+  if (request != kAutoAlgorithm || g.channels < kMinTiledChannels || g.filters < kMinTiledFilters)
+    return;
+  for (int y_tile = 0; y_tile < kTileCount; ++y_tile) {
+    if (!can_tile(g.y, y_tile)) continue;
+    for (int x_tile = 0; x_tile < kTileCount; ++x_tile) {
+      if (const auto tiles = try_tiles(g, cpu, y_tile, x_tile)) offer(*tiles);
     }
   }
+}
+
+}  // namespace
+
+Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
+  Contest contest(g, cpu, request.frozen);
+  offer_tiles(g, cpu, request.algorithm, [&](const Algorithm& a) { contest.offer(a); });
+  if (request.algorithm > kIm2colAlgorithm) return contest.winner();
+  if (g.depthwise() && g.taps() <= kMaxStencilTaps) {
+    return {.sum_block = g.taps(), .sum = Sum::kStencil, .packs_ahead = request.frozen};
+  }
+  if (request.bfloat16 && cpu.multiplies_bfloat16 && g.channels % 2 == 0 &&
+      g.taps() <= kMaxBfloat16Taps) {
+    contest.offer({.sum = Sum::kBfloat16});
+  }
+  if (!g.transposed && g.positions() <= kMaxDotPositions &&
+      g.positions() * g.depth() <= kMaxDotFloats) {
+    contest.offer({.sum = Sum::kDots});
+  }
   return contest.winner();
+}
+
+Algorithm choose_gradient_algorithm(const Geometry& g, const Cpu& cpu, Index request) {
+  Algorithm best;
+  double best_cycles = HUGE_VAL;
+  offer_tiles(g, cpu, request, [&](const Algorithm& tiles) {
+    Algorithm a = with_blocks(tiles, g, cpu, true);
+    a.taps_outermost = false;
+    const double cycles = estimate_gradient_cycles(g, a, cpu);
+    if (cycles < best_cycles) best = a, best_cycles = cycles;
+  });
+  best.sum_block = kSumBlock / 2;
+  return best;
 }
 
 Geometry in_words(const Geometry& geometry, const Cpu& cpu) {
@@ -161,7 +199,7 @@ Algorithm int8_algorithm(const Geometry& g) {
   // Integer sums are exact in any order, so their blocks only have to suit the cache.
   return {.sum_block = even_piece(g.depth(), 2 * kSumBlock),
           .taps_outermost = true,
-          .int8 = true,
+          .sum = Sum::kInt8,
           .packs_ahead = true};
 }
 
@@ -182,7 +220,7 @@ std::string describe(const Algorithm& a) {
     const char* kind = kTiles[t.tile].kind == TileKind::kDft ? "dft" : "winograd";
     return kind + (" F(" + std::to_string(t.outputs) + ", " + std::to_string(t.taps) + ")");
   };
-  if (!a.tiled()) return "im2col";
+  if (!a.tiled()) return a.sum == Sum::kBfloat16 ? "im2col bfloat16" : "im2col";
   if (a.x.tile == kNoTile) return name(a.y);
   return a.y.tile == kNoTile ? name(a.x) : name(a.y) + " x " + name(a.x);
 }

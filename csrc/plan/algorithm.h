@@ -36,6 +36,15 @@ struct AxisTiling {
   bool operator==(const AxisTiling&) const = default;
 };
 
+// How an output's plain sum is made.
+enum class Sum {
+  kProducts,  // by the GEMM
+  kBfloat16,  // by the GEMM, from pairs of channels that are rounded to bfloat16
+  kInt8,      // by the GEMM, from words of int8 channels
+  kStencil,   // by the depthwise kernel: column by column of the window
+  kDots,      // with the terms along the lanes, for a few positions
+};
+
 struct Algorithm {
   AxisTiling y;
   AxisTiling x;
@@ -43,9 +52,10 @@ struct Algorithm {
   Index chunk_channels = 0;     // channels whose transformed weights are packed together
   Index block_rows = 0;         // MC, if a benchmark sets it; the schedule chooses otherwise
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
-  bool int8 = false;
+  Sum sum = Sum::kProducts;
   bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
 
+  IM2COL_INLINE bool int8() const { return sum == Sum::kInt8; }
   IM2COL_INLINE bool tiled() const { return y.tile != kNoTile || x.tile != kNoTile; }
   IM2COL_INLINE Index points() const { return y.points * x.points; }
   IM2COL_INLINE Index slices() const { return y.slices * x.slices; }
@@ -57,8 +67,23 @@ constexpr Index kAutoAlgorithm = 0;
 constexpr Index kIm2colAlgorithm = 1;
 constexpr Index force_tiles(int y_tile, int x_tile) { return 1 + y_tile * kTileCount + x_tile; }
 
-// The planner: a pure function. `frozen` says that packed weights outlive the call.
-Algorithm choose_algorithm(const Geometry& geometry, const Cpu& cpu, bool frozen, Index request);
+struct Request {
+  Index algorithm = kAutoAlgorithm;
+  bool frozen = false;    // packed weights outlive the call
+  bool bfloat16 = false;  // the factors are bfloat16, or may be rounded to it
+  bool operator==(const Request&) const = default;
+};
+
+IM2COL_INLINE Request make_request(Dtype dtype, Index algorithm, bool fast_math,
+                                   bool frozen = false) {
+  return {algorithm, frozen, dtype == Dtype::kBfloat16 || (fast_math && dtype == Dtype::kFloat32)};
+}
+
+// The planner: a pure function.
+Algorithm choose_algorithm(const Geometry& geometry, const Cpu& cpu, Request request);
+
+// The same for the gradient of the weight, where the GEMM sums over positions.
+Algorithm choose_gradient_algorithm(const Geometry& geometry, const Cpu& cpu, Index request);
 
 // In int8 the GEMM's elements are 32-bit words of several channels. This counts those instead.
 Geometry in_words(const Geometry& geometry, const Cpu& cpu);

@@ -15,6 +15,10 @@ constexpr double kTransformPoint = 2.5;
 constexpr double kTransformWeight = 3;
 constexpr double kGuardVector = 2.5;
 constexpr double kGuardPosition = 6;
+constexpr double kDotFma = 0.6;  // it has more loads than the GEMM's
+constexpr double kDotEnd = 4;    // adding up the lanes
+// Cycles for each element.
+constexpr double kCopyElement = 1;
 // Starting and storing a register tile costs as much as this many steps of its sum.
 constexpr double kSumOverheadSteps = 2;
 
@@ -33,6 +37,9 @@ constexpr double kL3Rate = 20;
 constexpr double kMemoryRate = 8;
 constexpr double kCachedBytes = 14 << 20;
 
+// Algorithms are priced between these tensors, so that the choice does not follow the layout.
+constexpr Layouts kChannelsFirst{.input_row_stride = kLineFloats};
+
 double vectors(Index floats, const Cpu& cpu) { return ceil_div(floats, cpu.lanes); }
 
 double read_cycles(double bytes, const Cpu& cpu) {
@@ -44,20 +51,22 @@ double read_cycles(double bytes, const Cpu& cpu) {
 // Two activities that prefetching mostly hides behind each other.
 double overlapped(double a, double b) { return std::max(a, b) + 0.35 * std::min(a, b); }
 
-double plain_weight_bytes(const Geometry& g) {
-  return static_cast<double>(g.groups) * g.filters * g.depth() * sizeof(float);
+double plain_weight_bytes(const Geometry& g, const Cpu& cpu) {
+  return static_cast<double>(g.groups) * g.filters * g.depth() * cpu.real_bytes;
 }
 
 double packing_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const double transforms = a.tiled() ? a.slices() * a.points() * kTransformWeight : 0;
   return g.groups * g.channels * vectors(g.filters, cpu) * (g.taps() * kTranspose + transforms) +
-         read_cycles(plain_weight_bytes(g), cpu) / 2;
+         read_cycles(plain_weight_bytes(g, cpu), cpu) / 2;
 }
+
+double terms_per_step(const Algorithm& a) { return a.sum == Sum::kBfloat16 ? 2 : 1; }
 
 double gemm_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const Index depth = a.tiled() ? a.chunk_channels * a.slices() : g.depth();
   const double chunk_steps = a.tiled() && !a.packs_ahead ? kChunkOverheadSteps : 0;
-  return multiplications(g, a) / g.filters * vectors(g.filters, cpu) * kFma *
+  return multiplications(g, a) / g.filters / terms_per_step(a) * vectors(g.filters, cpu) * kFma *
          (1 + kSumOverheadSteps / min(depth, a.sum_block) + chunk_steps / depth);
 }
 
@@ -75,6 +84,8 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
                                   g.inputs_per_output() * vectors(g.channels, cpu),
                               positions * vectors(g.filters, cpu), !layouts.input_channels_last,
                               !layouts.output_channels_last);
+  if (a.sum == Sum::kBfloat16)
+    cycles += positions * g.inputs_per_output() * vectors(g.channels, cpu);
   const double rows = g.batch * tile_count(g.y, a.y) * tile_count(g.x, a.x);
   if (a.tiled()) {
     const double y_pass = a.y.tile == kNoTile ? 1 : 1.5;
@@ -110,26 +121,38 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
                       (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) *
                       (spills ? kSpilledPanel : 1) * (spills && straddles ? kStraddlingPanel : 1);
   const bool copies_output = g.y.output > 1 && overhang > 0;
-  return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g), cpu)) +
+  return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g, cpu), cpu)) +
          move_cycles(input_vectors, position_vectors * g.filters,
                      layouts.input_channels_last || spills,
-                     layouts.output_channels_last || copies_output);
+                     layouts.output_channels_last || copies_output || g.phases() > 1);
+}
+
+double cycles_with_depth_lanes(const Geometry& g, const Cpu& cpu) {
+  const double rows = g.positions() * g.groups, steps = vectors(g.depth(), cpu);
+  return rows * g.depth() * kCopyElement +
+         overlapped(rows * g.filters * (steps * kDotFma + kDotEnd),
+                    read_cycles(plain_weight_bytes(g, cpu), cpu));
 }
 
 }  // namespace
 
 double packed_bytes(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const Index depth = a.tiled() ? g.channels * a.slices() * a.points() : g.depth();
-  return vectors(g.filters, cpu) * cpu.lanes * g.groups * depth * sizeof(float);
+  return vectors(g.filters, cpu) * cpu.lanes * g.groups * depth * cpu.real_bytes /
+         terms_per_step(a);
 }
 
 double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen) {
-  // Priced between channels-first tensors, so that the choice does not follow the layout.
-  constexpr Layouts kChannelsFirst{.input_row_stride = kLineFloats};
+  if (a.sum == Sum::kDots) return cycles_with_depth_lanes(g, cpu);
   const double cycles = cycles_with_filter_lanes(g, a, cpu, frozen, kChannelsFirst);
-  if (a.tiled()) return cycles;
+  if (a.tiled() || a.sum == Sum::kBfloat16) return cycles;
   // The tie-break leaves a plain layer the better way to pack, should a layout need it packed.
   return std::min(cycles, cycles_with_position_lanes(g, a, cpu, kChannelsFirst) + 1e-6 * cycles);
+}
+
+// The gradient's stages mirror those of a live layer that packs ahead.
+double estimate_gradient_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  return cycles_with_filter_lanes(g, a, cpu, false, kChannelsFirst);
 }
 
 double estimate_int8_cycles(const Geometry& g, const Cpu& cpu) {
@@ -144,13 +167,16 @@ double estimate_int8_cycles(const Geometry& g, const Cpu& cpu) {
 }
 
 Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts) {
-  if (a.tiled()) return Lanes::kFilters;
-  if (a.int8) return g.depthwise() ? Lanes::kGroups : Lanes::kFilters;
+  if (a.tiled() || a.sum == Sum::kBfloat16) return Lanes::kFilters;
+  if (a.sum == Sum::kDots) return Lanes::kDepth;
+  if (a.int8()) return g.depthwise() ? Lanes::kGroups : Lanes::kFilters;
   // A depthwise layer has too few FMAs to pay for a transposition, unless its rows are short.
-  if (g.depthwise() && g.groups >= cpu.lanes &&
-      (layouts.input_channels_last || g.x.output < 2 * cpu.lanes)) {
+  if (g.depthwise() && 2 * g.groups >= cpu.lanes &&
+      (layouts.input_channels_last || layouts.output_channels_last ||
+       3 * g.x.output <= cpu.lanes)) {
     return Lanes::kGroups;
   }
+  if (a.sum == Sum::kStencil) return Lanes::kPositions;
   return cycles_with_position_lanes(g, a, cpu, layouts) <
                  cycles_with_filter_lanes(g, a, cpu, a.packs_ahead, layouts)
              ? Lanes::kPositions

@@ -11,6 +11,9 @@ double packed_bytes(const Geometry& geometry, const Algorithm& algorithm, const 
 double estimate_cycles(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu,
                        bool frozen);
 
+double estimate_gradient_cycles(const Geometry& geometry, const Algorithm& algorithm,
+                                const Cpu& cpu);
+
 // For a frozen layer that quantizes its float input and dequantizes its output.
 double estimate_int8_cycles(const Geometry& geometry, const Cpu& cpu);
 

@@ -23,18 +23,31 @@ Index l2_cache_bytes() {
   return kTypical;
 }
 
+bool has_matrix_unit() {
+#if defined(__x86_64__)
+  constexpr unsigned kAmxBf16 = 1 << 22;
+  unsigned eax, ebx, ecx, edx = 0;
+  __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
+  return (edx & kAmxBf16) != 0;
+#else
+  return false;
+#endif
+}
+
 std::vector<std::string> supported_instruction_sets() {
   std::vector<std::string> names;
 #if defined(__x86_64__)
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    if (__builtin_cpu_supports("avx512vnni")) names.emplace_back("avx512_vnni");
-    names.emplace_back("avx512");
-  }
   // Asked directly, since clang before 18 has no name for AVX-VNNI.
   unsigned eax = 0, ebx, ecx, edx;
   __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
+  if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    const bool vnni = __builtin_cpu_supports("avx512vnni");
+    if (vnni && (eax & bit_AVX512BF16)) names.emplace_back("avx512_bf16");
+    if (vnni) names.emplace_back("avx512_vnni");
+    names.emplace_back("avx512");
+  }
   if (avx2 && (eax & bit_AVXVNNI)) names.emplace_back("avx2_vnni");
   if (avx2) names.emplace_back("avx2");
 #elif defined(__aarch64__)

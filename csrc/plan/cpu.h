@@ -12,10 +12,15 @@ struct Cpu {
   Index lanes;          // floats in a vector
   Index panel_floats;   // NR: the width of the widest register tile
   Index word_channels;  // int8 channels that one lane multiplies at a time
+  bool multiplies_bfloat16;
+  Index real_bytes;  // of the type that sums are made in, which the planner calls a float
   Index l2_bytes;
 };
 
 Index l2_cache_bytes();
+
+// Whether the CPU has a matrix unit for bfloat16 (AMX), which our kernels do not drive.
+bool has_matrix_unit();
 
 // The instruction sets that this CPU can run, best first.
 std::vector<std::string> supported_instruction_sets();

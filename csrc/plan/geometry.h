@@ -11,6 +11,15 @@
 
 namespace im2col {
 
+enum class Dtype { kFloat32, kFloat64, kBfloat16, kFloat16, kByte };
+
+IM2COL_INLINE constexpr Index bytes_of(Dtype dtype) {
+  return dtype == Dtype::kFloat64   ? 8
+         : dtype == Dtype::kFloat32 ? 4
+         : dtype == Dtype::kByte    ? 1
+                                    : 2;
+}
+
 enum class PaddingMode { kZeros, kReflect, kReplicate, kCircular };
 
 struct Axis {
@@ -21,6 +30,7 @@ struct Axis {
   Index pad_before = 0;
   Index pad_after = 0;
   Index output = 1;
+  Index phases = 1;  // neighbouring outputs of a transposed convolution that each position makes
 
   IM2COL_INLINE bool padded() const { return pad_before + pad_after > 0; }
   IM2COL_INLINE bool pointwise() const { return kernel == 1 && stride == 1 && !padded(); }
@@ -32,11 +42,15 @@ struct Geometry {
   Index batch = 1;
   Index groups = 1;
   Index channels = 1;  // input channels per group
-  Index filters = 1;   // output channels per group
+  Index filters = 1;   // output channels per group, times the phases of both axes
   Axis y;
   Axis x;
   PaddingMode padding_mode = PaddingMode::kZeros;
   bool shares_words = false;  // each of `channels` is a word of several int8 channels
+  // A part of a transposed convolution: its weight has the filters inside the channels.
+  bool transposed = false;
+
+  IM2COL_INLINE Index phases() const { return y.phases * x.phases; }
 
   IM2COL_INLINE bool depthwise() const { return channels == 1 && filters == 1 && !shares_words; }
   IM2COL_INLINE Index taps() const { return y.kernel * x.kernel; }
@@ -61,7 +75,9 @@ struct Arguments {
   Index groups = 1;
   Index padding_mode = 0;
   bool channels_last = false;  // the order of the input's dimensions, not its strides
+  Sizes output_padding;        // empty unless the convolution is transposed
 
+  bool transposed() const { return !output_padding.empty(); }
   Index spatial_rank() const { return std::ssize(stride); }
   bool batched() const { return std::ssize(input) == spatial_rank() + 2; }
   Index channel_dim() const { return channels_last ? std::ssize(input) - 1 : batched(); }
@@ -69,6 +85,7 @@ struct Arguments {
 };
 
 // Throws std::runtime_error, naming the argument and its value, if the call makes no sense.
+// A transposed convolution's axes hold its own arguments, until `split_transposed` replaces them.
 Geometry validate(const Arguments& arguments);
 
 std::vector<Index> output_sizes(const Arguments& arguments, const Geometry& geometry);

@@ -7,7 +7,6 @@
 namespace im2col {
 namespace {
 
-constexpr Index kFloat = sizeof(float);
 // The most that one block's staged or transformed input may take.
 constexpr Index kMaxBlockBytes = 4 << 20;
 // Waking a thread costs about as much as this many vector FMAs.
@@ -20,13 +19,19 @@ constexpr Index kTransposedTerms = 64;
 constexpr Index kMaxMemoryBoundDepth = 192;
 // With groups along the lanes: enough that the halo is small, few enough to stay in L2.
 constexpr Index kDepthwiseBlockInputs = 1024;
+// A stencil that copies nothing has units of about this many outputs.
+constexpr Index kStencilUnitOutputs = 16384;
+// Dot products take filters in register tiles, whose heights all divide this.
+constexpr Index kDotPanelGrain = 48;
+constexpr Index kGradientBlockRows = 256;
 // With positions along the lanes, a panel's filters are rows of the GEMM.
 constexpr Index kPanelRows = 192;
 constexpr Index kMaxBlockPositions = 1024;
+constexpr Index kMaxShortPositions = 32;
 
 // Then blocks are large, so that the weights are read few times and threads split the filters.
 bool weights_outgrow_l2(const Geometry& g, const Cpu& cpu) {
-  return g.filters > cpu.panel_floats && g.filters * g.depth() * kFloat >= cpu.l2_bytes / 2;
+  return g.filters > cpu.panel_floats && g.filters * g.depth() * cpu.real_bytes >= cpu.l2_bytes / 2;
 }
 
 // The input positions that `outputs` neighbouring outputs read, as one run.
@@ -61,58 +66,103 @@ void stage_tiles(AxisSchedule& s, const Axis& axis, const AxisTiling& t) {
 
 class Scheduler {
  public:
-  Scheduler(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts, Index threads)
-      : g_(g), a_(a), cpu_(cpu) {
-    s_.lanes = choose_lanes(g, a, cpu, layouts);
-    const double fmas = multiplications(g, a) / cpu.lanes +
-                        static_cast<double>(g.groups) * g.filters * g.depth() / 2 +
-                        static_cast<double>(g.positions()) * g.groups * g.filters / 4;
-    s_.threads = fmas >= kFmasPerThread * threads ? threads : max(fmas / kFmasPerThread, 1);
-    s_.gathers = needs_gather(g, a, s_.lanes, layouts);
-    const double activation_bytes = static_cast<double>(g.positions()) * g.groups *
-                                    (g.channels * g.inputs_per_output() + g.filters) * kFloat;
-    const bool outgrows_l2 = activation_bytes > 4 * cpu.l2_bytes;
-    Index rows;
-    if (s_.lanes == Lanes::kFilters) {
-      s_.panel_filters = panel_width(g.filters, cpu);
-      s_.packs_ahead = a.packs_ahead;
-      s_.looks_ahead = !a.int8 && outgrows_l2 &&
-                       packed_bytes(g, a, cpu) / g.groups <= kMaxHardwarePrefetchedBytes;
-      rows = block_rows(g, a, cpu);
-      // Bytes make short runs, so a short sum takes longer ones.
-      if (a.int8 && g.depth() <= 32) rows = 2 * kMaxBlockPositions;
-      // Read in place, each channel is a stream of its own, and short streams are slow.
-      if (!s_.gathers && !layouts.input_channels_last) rows = max(rows, kMaxBlockPositions / 2);
-    } else if (s_.lanes == Lanes::kGroups) {
-      s_.slab_groups = s_.panel_filters = panel_width(g.groups, cpu);
-      s_.packs_ahead = a.int8;
-      rows = kDepthwiseBlockInputs / g.inputs_per_output();
-    } else {
-      s_.panel_filters = even_piece(ceil_div(g.filters, 6), kPanelRows / 6) * 6;
-      s_.panel_filters = min(s_.panel_filters, g.filters);
-      s_.looks_ahead = outgrows_l2 && g.depth() <= kMaxMemoryBoundDepth;
-      // Small groups are gathered together, so that a transposition has whole vectors.
-      if (s_.panel_filters == g.filters) {
-        s_.slab_groups = clamp(cpu.lanes / g.channels, 1, g.groups);
-      }
-      const Index position_bytes = s_.slab_groups * g.channels * g.inputs_per_output() * kFloat;
-      rows = clamp(cpu.l2_bytes / 8 / position_bytes, cpu.panel_floats * (s_.gathers ? 2 : 4),
-                   kMaxBlockPositions);
-      if (!s_.gathers && weights_outgrow_l2(g, cpu)) rows = kMaxBlockPositions;
-    }
-    s_.slabs = ceil_div(g.groups, s_.slab_groups);
-    s_.panels = ceil_div(g.filters, s_.panel_filters);
+  Scheduler(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts, Lanes lanes)
+      : g_(g), a_(a), cpu_(cpu), layouts_(layouts) {
+    s_.lanes = lanes;
+    s_.gathers = needs_gather(g, a, lanes, layouts);
+    s_.phases_innermost = g.x.phases > 1 && !layouts.output_channels_last;
+  }
+
+  Schedule for_outputs(Index threads) {
+    const double weights = static_cast<double>(g_.groups) * g_.filters * g_.depth();
+    const double outputs = static_cast<double>(g_.positions()) * g_.groups * g_.filters;
+    s_.threads =
+        useful_threads(multiplications(g_, a_) / cpu_.lanes + weights / 4 + outputs / 4, threads);
+    return finished(a_.sum == Sum::kStencil         ? shape_stencil()
+                    : s_.lanes == Lanes::kFilters   ? shape_filter_lanes()
+                    : s_.lanes == Lanes::kGroups    ? shape_group_lanes()
+                    : s_.lanes == Lanes::kPositions ? shape_position_lanes()
+                                                    : shape_depth_lanes());
+  }
+
+  Schedule for_weight_gradient() {
+    if (s_.lanes == Lanes::kGroups) s_.slab_groups = panel_width(g_.groups, cpu_);
+    s_.panel_filters = panel_width(g_.groups * g_.filters, cpu_);
+    return finished(a_.tiled() ? block_rows(g_, a_, cpu_) : kGradientBlockRows);
+  }
+
+ private:
+  Schedule finished(Index rows) {
+    s_.slabs = ceil_div(g_.groups, s_.slab_groups);
+    s_.panels = ceil_div(g_.filters, s_.panel_filters);
     choose_blocks(max(rows, 1));
     s_.threads = min(s_.threads, s_.units());
     lay_out_buffers();
+    return s_;
   }
 
-  const Schedule& schedule() const { return s_; }
+  bool activations_outgrow_l2() const {
+    return static_cast<double>(g_.positions()) * g_.groups *
+               (g_.channels * g_.inputs_per_output() + g_.filters) * cpu_.real_bytes >
+           4 * cpu_.l2_bytes;
+  }
 
- private:
+  // Each of these shapes the slabs and panels, and returns the rows that a block should hold.
+  Index shape_filter_lanes() {
+    s_.panel_filters = panel_width(g_.filters, cpu_);
+    s_.packs_ahead = a_.packs_ahead;
+    s_.looks_ahead = !a_.int8() && !layouts_.converts_weight && activations_outgrow_l2() &&
+                     packed_bytes(g_, a_, cpu_) / g_.groups <= kMaxHardwarePrefetchedBytes;
+    // Bytes make short runs, so a short sum takes longer ones.
+    if (a_.int8() && g_.depth() <= 32) return 2 * kMaxBlockPositions;
+    const Index rows = block_rows(g_, a_, cpu_);
+    // Read in place, each channel is a stream of its own, and short streams are slow.
+    return !s_.gathers && !layouts_.input_channels_last ? max(rows, kMaxBlockPositions / 2) : rows;
+  }
+
+  Index shape_group_lanes() {
+    s_.slab_groups = s_.panel_filters = panel_width(g_.groups, cpu_);
+    s_.packs_ahead = a_.int8() || (a_.sum == Sum::kStencil && a_.packs_ahead);
+    return kDepthwiseBlockInputs / g_.inputs_per_output();
+  }
+
+  Index shape_position_lanes() {
+    s_.panel_filters = min(even_piece(ceil_div(g_.filters, 6), kPanelRows / 6) * 6, g_.filters);
+    s_.packs_ahead = layouts_.converts_weight;
+    s_.looks_ahead = activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
+    // Small groups are gathered together, so that a transposition has whole vectors.
+    if (s_.panel_filters == g_.filters)
+      s_.slab_groups = clamp(cpu_.lanes / g_.channels, 1, g_.groups);
+    if (!s_.gathers && weights_outgrow_l2(g_, cpu_)) return kMaxBlockPositions;
+    const Index position_bytes =
+        s_.slab_groups * g_.channels * g_.inputs_per_output() * cpu_.real_bytes;
+    return clamp(cpu_.l2_bytes / 8 / position_bytes, cpu_.panel_floats * (s_.gathers ? 2 : 4),
+                 kMaxBlockPositions);
+  }
+
+  Index shape_stencil() {
+    if (s_.lanes == Lanes::kGroups) return shape_group_lanes();
+    const bool in_place = !s_.gathers && !layouts_.output_is_strided;
+    const Index rows =
+        in_place ? kStencilUnitOutputs : kDepthwiseBlockInputs / g_.inputs_per_output();
+    const Index planes = in_place ? kStencilUnitOutputs / (g_.y.output * g_.x.output) : cpu_.lanes;
+    s_.slab_groups = even_piece(g_.groups, min(planes, ceil_div(g_.groups, s_.threads)));
+    return rows;
+  }
+
+  Index shape_depth_lanes() {
+    s_.panel_filters =
+        min(round_up(ceil_div(g_.filters, 4 * s_.threads), kDotPanelGrain), 4 * kDotPanelGrain);
+    return g_.positions();
+  }
+
   void choose_blocks(Index rows) {
     cut(rows);
-    while (rows > 1 && staged_floats() * kFloat > kMaxBlockBytes) cut(rows /= 2);
+    while (rows > 1 && staged_floats() * cpu_.real_bytes > kMaxBlockBytes) cut(rows /= 2);
+    // With few positions, a second block costs another read of the weights.
+    if (s_.lanes == Lanes::kDepth ||
+        (g_.positions() <= kMaxShortPositions && s_.panels >= s_.threads))
+      return;
     // Smaller blocks, while they leave a thread idle for over a twentieth of the time.
     const Index min_rows = s_.lanes == Lanes::kPositions ? cpu_.lanes : a_.tiled() ? 4 : 12;
     while (round_up(s_.units(), s_.threads) * 100 > s_.units() * 105 && rows > min_rows) {
@@ -129,8 +179,11 @@ class Scheduler {
   // Fills a block with about `rows` tiles: along x first, then y, then over images.
   void cut(Index rows) {
     const bool position_lanes = s_.lanes == Lanes::kPositions;
-    cut_axis(s_.x, g_.x, a_.x, rows, position_lanes ? cpu_.panel_floats : 1);
-    rows = s_.x.blocks() > 1 ? 1 : rows / tiles_in_block(s_.x);
+    // A stencil reuses its inputs down a column, so its blocks need height.
+    const Index height =
+        a_.sum == Sum::kStencil ? clamp(g_.y.output, 1, min(kStencilRows, rows)) : 1;
+    cut_axis(s_.x, g_.x, a_.x, rows / height, position_lanes ? cpu_.panel_floats : 1);
+    rows = s_.x.blocks() > 1 ? height : rows / tiles_in_block(s_.x);
     cut_axis(s_.y, g_.y, a_.y, rows, 1);
     rows = s_.y.blocks() > 1 || position_lanes ? 1 : rows / tiles_in_block(s_.y);
     s_.block_images = even_piece(g_.batch, rows);
@@ -151,7 +204,9 @@ class Scheduler {
     stage_densely(dense, axis, s.block_tiles);
     stage_by_phase(s, axis, s.block_tiles);
     const bool dense_is_compact = 2 * dense.staged.size() <= 3 * s.staged.size();
-    if (!s_.gathers || (s_.lanes != Lanes::kPositions && dense_is_compact)) s = dense;
+    const bool along_lanes =
+        s_.lanes == Lanes::kPositions && (&s == &s_.x || a_.sum != Sum::kStencil);
+    if (!s_.gathers || (!along_lanes && dense_is_compact)) s = dense;
   }
 
   Index channel_pitch() const {
@@ -174,18 +229,15 @@ class Scheduler {
     return s_.slab_groups * g_.channels * odd_pitch(lines * s_.x.staged.size());
   }
 
-  Index reserve(Index count, Index item_bytes = kFloat) {
-    // The slack lets kernels read whole register tiles past the end of a buffer.
-    const Index offset = s_.workspace.bytes;
-    s_.workspace.bytes += round_up(count * item_bytes + 2 * cpu_.panel_floats * kFloat, kLineBytes);
-    return offset;
-  }
+  Index reserve(Index floats) { return s_.workspace.reserve(floats, cpu_.real_bytes); }
+  Index reserve(Index count, Index item_bytes) { return s_.workspace.reserve(count, item_bytes); }
 
   void lay_out_buffers() {
     const Lattice &y = s_.y.staged, &x = s_.x.staged;
     BlockStrides& staged = s_.staged;
     Workspace& w = s_.workspace;
     s_.staged_positions = s_.block_images * y.size() * x.size();
+    s_.staged_floats = staged_floats();
     s_.block_outputs = rows_in_block() * a_.y.outputs * a_.x.outputs;
     Index result_floats;
     if (s_.lanes != Lanes::kPositions) {
@@ -197,7 +249,8 @@ class Scheduler {
       staged.image = y.size() * staged.y;
       s_.result_pitch = s_.panel_filters;
       result_floats = s_.block_outputs * s_.result_pitch;
-      s_.packed_panel = (g_.depth() + (a_.int8 ? kInt8PanelRows : 0)) * s_.panel_filters;
+      const Index packed_rows = a_.sum == Sum::kBfloat16 ? g_.depth() / 2 : g_.depth();
+      s_.packed_panel = (packed_rows + (a_.int8() ? kInt8PanelRows : 0)) * s_.panel_filters;
       w.row_offsets = reserve(s_.block_outputs, sizeof(Index));
     } else {
       staged.x = 1;
@@ -205,22 +258,34 @@ class Scheduler {
       staged.x_band = y.run * staged.y;
       staged.y_band = x.bands * staged.x_band;
       staged.channel = odd_pitch(s_.staged_positions);
-      s_.result_pitch = odd_pitch((s_.y.block_tiles - 1) * staged.y + s_.x.block_tiles);
+      const Index line = a_.sum == Sum::kStencil ? s_.x.block_tiles : staged.y;
+      s_.result_pitch = odd_pitch((s_.y.block_tiles - 1) * line + s_.x.block_tiles);
+      s_.packed_panel = s_.slab_groups * s_.panel_filters * g_.depth();
       result_floats = s_.slab_groups * s_.panel_filters * s_.result_pitch;
       w.row_offsets = reserve(s_.panel_filters + g_.depth(), sizeof(Index));
     }
     w.depth_offsets = reserve(g_.depth(), sizeof(Index));
-    w.bias = reserve(s_.slab_groups * s_.panel_filters);
-    w.staged = reserve(staged_floats());
+    const Index filters =
+        s_.lanes == Lanes::kGroups ? s_.panel_filters : s_.slab_groups * s_.panel_filters;
+    w.bias = reserve(filters);
+    w.scale = reserve(filters);
+    w.shift = reserve(filters);
+    w.staged = reserve(s_.staged_floats);
     w.result = reserve(result_floats);
     w.partial = reserve(s_.lanes != Lanes::kPositions ? result_floats
                                                       : s_.panel_filters * 2 * cpu_.panel_floats);
-    if (a_.int8) {
+    if (a_.int8()) {
       w.padding = reserve(s_.slab_groups * g_.channels);
       w.joined = reserve(ceil_div(s_.block_outputs, 4) * s_.result_pitch);
       w.input_sums = reserve(result_floats);
     }
-    Index chunk_floats = a_.sum_block * s_.panel_filters;
+    Index chunk_floats = a_.sum_block * filters;
+    if (a_.sum == Sum::kBfloat16)
+      w.plain_weights = reserve(2 * (a_.sum_block + 2 * g_.taps()) * filters);
+    if (a_.sum == Sum::kDots) {
+      w.matrix = reserve(s_.block_outputs * odd_pitch(g_.depth()));
+      chunk_floats = kDotRows * g_.depth();
+    }
     if (a_.tiled()) {
       lay_out_tile_buffers();
       if (!a_.packs_ahead) chunk_floats = max(chunk_floats, a_.points() * s_.packed_point);
@@ -256,6 +321,7 @@ class Scheduler {
   const Geometry& g_;
   const Algorithm& a_;
   const Cpu& cpu_;
+  Layouts layouts_;
   Schedule s_;
 };
 
@@ -266,7 +332,15 @@ Index panel_width(Index filters, const Cpu& cpu) {
 }
 
 bool needs_gather(const Geometry& g, const Algorithm& a, Lanes lanes, Layouts layouts) {
-  if (a.tiled() || a.int8 || g.y.padded() || g.x.padded() || lanes == Lanes::kGroups) return true;
+  if (layouts.converts_input) return true;
+  if (a.sum == Sum::kStencil) {
+    if (g.padding_mode != PaddingMode::kZeros) return true;
+    return lanes == Lanes::kGroups ? !layouts.input_channels_last
+                                   : layouts.input_row_stride == 0 || g.x.stride > 2;
+  }
+  if (g.y.padded() || g.x.padded()) return true;
+  if (a.sum == Sum::kDots) return false;
+  if (a.tiled() || a.sum != Sum::kProducts || lanes == Lanes::kGroups) return true;
   if (lanes == Lanes::kFilters && layouts.input_channels_last) return false;
   if (lanes == Lanes::kPositions && (g.y != Axis{} || g.x.stride > 1)) return true;
   if (layouts.input_row_stride == 0 || a.taps_outermost || g.y.stride > 1) return true;
@@ -279,23 +353,33 @@ Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   if (a.block_rows > 0) return a.block_rows;
   const Index panel = panel_width(g.filters, cpu);
   if (!a.tiled()) {
-    const Index row_bytes = (g.channels * g.inputs_per_output() + panel) * kFloat;
+    const Index row_bytes = (g.channels * g.inputs_per_output() + panel) * cpu.real_bytes;
     if (weights_outgrow_l2(g, cpu) && g.positions() <= kMaxBlockPositions)
       return clamp(kMaxBlockBytes / row_bytes, 96, kMaxBlockPositions);
     return clamp(cpu.l2_bytes / 2 / row_bytes, a.packs_ahead ? 96 : 256, 512);
   }
   // A block's products should stay in L2, but it needs enough rows to hide reading the weights
   // again, and more if it also packs them.
-  const Index fit = cpu.l2_bytes / 2 / (a.points() * panel * kFloat);
+  const Index fit = cpu.l2_bytes / 2 / (a.points() * panel * cpu.real_bytes);
   const Index wanted = a.packs_ahead ? clamp(fit, 48, 96) : clamp(fit, 56, 192);
   const Index row_bytes =
-      a.points() * (a.slices() * round_up(g.channels, cpu.lanes) + 2 * panel) * kFloat;
+      a.points() * (a.slices() * round_up(g.channels, cpu.lanes) + 2 * panel) * cpu.real_bytes;
   return clamp(kMaxBlockBytes / row_bytes, 1, wanted);
 }
 
 Schedule make_schedule(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts,
                        Index threads) {
-  return Scheduler(g, a, cpu, layouts, threads).schedule();
+  return Scheduler(g, a, cpu, layouts, choose_lanes(g, a, cpu, layouts)).for_outputs(threads);
+}
+
+Schedule make_gradient_blocks(const Geometry& g, const Algorithm& a, const Cpu& cpu,
+                              Layouts layouts) {
+  return Scheduler(g, a, cpu, layouts, g.groups > 1 ? Lanes::kGroups : Lanes::kFilters)
+      .for_weight_gradient();
+}
+
+Index useful_threads(double fmas, Index threads) {
+  return fmas >= kFmasPerThread * threads ? threads : max(fmas / kFmasPerThread, 1);
 }
 
 }  // namespace im2col

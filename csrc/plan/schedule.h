@@ -4,6 +4,8 @@
 // A unit is one panel of filters, at one block of positions, in one slab of groups.
 #pragma once
 
+#include <utility>
+
 #include "plan/algorithm.h"
 
 namespace im2col {
@@ -48,17 +50,21 @@ struct BlockStrides {
 
 // Which of the GEMM's dimensions lies along the vector lanes. kGroups is kFilters for a depthwise
 // layer, where a panel spans groups and each lane has an input of its own.
-enum class Lanes { kFilters, kGroups, kPositions };
+enum class Lanes { kFilters, kGroups, kPositions, kDepth };
 
 // Byte offsets into one thread's scratch memory.
 struct Workspace {
   Index depth_offsets = 0;
   Index row_offsets = 0;
   Index bias = 0;
+  Index scale = 0;
+  Index shift = 0;
   Index staged = 0;
   Index result = 0;
   Index partial = 0;
   Index weight_chunk = 0;
+  Index plain_weights = 0;
+  Index matrix = 0;  // dot products alone
   // These three serve int8 alone.
   Index padding = 0;
   Index input_sums = 0;
@@ -67,22 +73,34 @@ struct Workspace {
   Index transformed = 0;
   Index products = 0;
   Index half_transformed = 0;
-  Index plain_weights = 0;
   Index half_weights = 0;
   Index tile_offsets = 0;
   Index chunk_offsets = 0;
   Index peaks = 0;
   Index exceptions = 0;
   Index bytes = 0;
+
+  // Returns the offset of a new buffer. The slack lets kernels read whole tiles past its end.
+  Index reserve(Index count, Index item_bytes) {
+    constexpr Index kSlackBytes = 512;
+    return std::exchange(bytes, bytes + round_up(count * item_bytes + kSlackBytes, kLineBytes));
+  }
 };
 
 // A packed int8 panel ends with two rows: each filter's sum over padding, and its scale.
 constexpr Index kInt8PanelRows = 2;
 
+// The tallest register tiles of the stencil and of the dot products.
+constexpr Index kStencilRows = 8;
+constexpr Index kDotRows = 8;
+
 struct Layouts {
   bool input_channels_last = false;
   bool output_channels_last = false;
-  Index input_row_stride = 0;  // between channels, if neighbouring positions are contiguous
+  Index input_row_stride = 0;   // between channels, if neighbouring positions are contiguous
+  bool converts_input = false;  // to another type, or by an activation
+  bool converts_weight = false;
+  bool output_is_strided = false;  // or of another type, so that no kernel stores to it directly
   bool operator==(const Layouts&) const = default;
 };
 
@@ -98,11 +116,15 @@ struct Schedule {
   AxisSchedule x;
   Index panel_filters = 1;  // of each group; with kGroups, of the whole slab
   Index panels = 1;
+  // The order of a transposed convolution's filters: channel, y phase, x phase, or the channel
+  // last.
+  bool phases_innermost = false;
 
   bool gathers = true;       // false: the input already is the matrix
   bool looks_ahead = false;  // the GEMM prefetches activations, since the weights stay cached
   BlockStrides staged;
   Index staged_positions = 0;
+  Index staged_floats = 0;
   Index block_outputs = 0;
   Index result_pitch = 0;
 
@@ -138,5 +160,12 @@ Index block_rows(const Geometry& geometry, const Algorithm& algorithm, const Cpu
 
 Schedule make_schedule(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu,
                        Layouts layouts, Index threads);
+
+// The blocks that a weight gradient sums over. They depend on no thread count.
+Schedule make_gradient_blocks(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu,
+                              Layouts layouts);
+
+// How many of these threads a job of so many vector FMAs is worth.
+Index useful_threads(double fmas, Index threads);
 
 }  // namespace im2col

@@ -1,4 +1,4 @@
-// AVX2 with FMA: 16 registers of 8 floats.
+// AVX2 with FMA and F16C: 16 registers of 8 floats.
 #pragma once
 
 #include <immintrin.h>
@@ -8,6 +8,7 @@
 namespace im2col {
 namespace {
 
+using Real = float;
 constexpr int kLanes = 8;
 constexpr int kAccumulators = 12;
 constexpr int kPanelVectors = 2;
@@ -16,8 +17,15 @@ using Bits = std::int32_t __attribute__((vector_size(32)));
 
 IM2COL_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 
-IM2COL_INLINE __m256i first_lanes(Index count) {
+using Mask = __m256i;
+IM2COL_INLINE Mask first_lanes(Index count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+IM2COL_INLINE Mask lanes_between(Index begin, Index end) {
+  return _mm256_andnot_si256(first_lanes(begin), first_lanes(end));
+}
+IM2COL_INLINE Vec load_masked(const float* from, Mask mask) {
+  return _mm256_maskload_ps(from, mask);
 }
 IM2COL_INLINE Vec load_first(const float* from, Index count) {
   return _mm256_maskload_ps(from, first_lanes(count));
@@ -42,6 +50,17 @@ IM2COL_INLINE Bytes narrow(Bits v) {
   return (Bytes)_mm_cvtsi128_si64(_mm256_castsi256_si128(joined));
 }
 
+using Shorts = std::uint16_t __attribute__((vector_size(2 * kLanes)));
+IM2COL_INLINE Bits widen(Shorts v) { return (Bits)_mm256_cvtepu16_epi32((__m128i)v); }
+IM2COL_INLINE Shorts to_shorts(Bits v) {
+  return (Shorts)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                                  _mm256_extracti128_si256((__m256i)v, 1));
+}
+IM2COL_INLINE Vec from_float16(Shorts v) { return _mm256_cvtph_ps((__m128i)v); }
+IM2COL_INLINE Shorts to_float16(Vec v) {
+  return (Shorts)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
+}
+
 constexpr bool kSignedInput = false;
 #ifdef __AVXVNNI__
 constexpr int kWordChannels = 4;
@@ -58,4 +77,4 @@ IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
 }  // namespace
 }  // namespace im2col
 
-#include "simd/unmasked_bytes.h"
+#include "simd/unmasked_narrow.h"

@@ -8,6 +8,7 @@
 namespace im2col {
 namespace {
 
+using Real = float;
 constexpr int kLanes = 16;
 constexpr int kAccumulators = 24;
 constexpr int kPanelVectors = 4;
@@ -16,7 +17,14 @@ using Bits = std::int32_t __attribute__((vector_size(64)));
 
 IM2COL_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 
-IM2COL_INLINE __mmask16 first_lanes(Index count) { return (1u << count) - 1; }
+using Mask = __mmask16;
+IM2COL_INLINE Mask first_lanes(Index count) { return (1u << count) - 1; }
+IM2COL_INLINE Mask lanes_between(Index begin, Index end) {
+  return ((1u << end) - 1) & -(1u << begin);
+}
+IM2COL_INLINE Vec load_masked(const float* from, Mask mask) {
+  return _mm512_maskz_loadu_ps(mask, from);
+}
 IM2COL_INLINE Vec load_first(const float* from, Index count) {
   return _mm512_maskz_loadu_ps(first_lanes(count), from);
 }
@@ -30,6 +38,29 @@ IM2COL_INLINE Vec load_first(const std::uint8_t* from, Index count) {
 IM2COL_INLINE void store_first(std::uint8_t* to, Vec v, Index count) {
   _mm_mask_storeu_epi8(to, first_lanes(count), _mm512_maskz_cvtepi32_epi8(0xffff, (__m512i)v));
 }
+
+using Shorts = __m256i;
+IM2COL_INLINE Shorts load_shorts(const void* from, Index count) {
+  return _mm256_maskz_loadu_epi16(first_lanes(count), from);
+}
+IM2COL_INLINE void store_shorts(void* to, Shorts v, Index count) {
+  _mm256_mask_storeu_epi16(to, first_lanes(count), v);
+}
+IM2COL_INLINE Bits widen(Shorts v) { return (Bits)_mm512_maskz_cvtepu16_epi32(0xffff, v); }
+IM2COL_INLINE Shorts to_shorts(Bits v) { return _mm512_maskz_cvtepi32_epi16(0xffff, (__m512i)v); }
+IM2COL_INLINE Vec from_float16(Shorts v) { return _mm512_maskz_cvtph_ps(0xffff, v); }
+IM2COL_INLINE Shorts to_float16(Vec v) {
+  return _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT);
+}
+
+#ifdef __AVX512BF16__
+#define IM2COL_BFLOAT16_DOT
+// The floats of `low`, then of `high`, as bfloat16.
+IM2COL_INLINE Vec join_bfloat16(Vec low, Vec high) { return (Vec)_mm512_cvtne2ps_pbh(high, low); }
+IM2COL_INLINE Vec dot_bfloat16(Vec sum, Vec a, Vec b) {
+  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+}
+#endif
 
 constexpr bool kSignedInput = false;
 #ifdef __AVX512VNNI__

@@ -3,7 +3,7 @@
 
 #include <arm_neon.h>
 
-#include "simd/unmasked.h"
+#include "simd/four_floats.h"
 
 namespace im2col {
 namespace {
@@ -12,6 +12,9 @@ constexpr int kAccumulators = 24;
 constexpr int kPanelVectors = 4;
 
 IM2COL_INLINE Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+
+IM2COL_INLINE Vec from_float16(Shorts v) { return vcvt_f32_f16((float16x4_t)v); }
+IM2COL_INLINE Shorts to_float16(Vec v) { return (Shorts)vcvt_f16_f32(v); }
 
 #ifdef __ARM_FEATURE_DOTPROD
 constexpr bool kSignedInput = true;

@@ -1,42 +1,51 @@
 // Vector operations that every instruction set shares, in the compilers' vector extensions.
-// Include one instruction set's header first. Besides floats, it provides:
-//  - load_first and store_first of bytes, each of which is the low byte of a lane;
-//  - dot(sum, a, b), which adds to each lane the products of its kWordChannels integers. Those of b
-//    are signed. Those of a are signed if kSignedInput, and below 256.
+// Include one instruction set's header first. It sets `Real`: the type that sums are made in.
 #pragma once
 
+#include <limits>
 #include <type_traits>
 #include <utility>
 
 #include "plan/arithmetic.h"
+#ifndef IM2COL_FLOAT64
+#include "simd/halves.h"
+#endif
 
 #define IM2COL_LAMBDA __attribute__((always_inline))
 
 namespace im2col {
 namespace {
 
-using Words = std::uint32_t __attribute__((vector_size(sizeof(Vec))));  // wraps around
+using Lane = std::conditional_t<sizeof(Real) == 4, std::int32_t, std::int64_t>;  // of `Bits`
+constexpr Index kLineReals = kLineBytes / sizeof(Real);
 
-IM2COL_INLINE Vec load(const float* from) {
+IM2COL_INLINE Vec load(const Real* from) {
   Vec v;
   __builtin_memcpy(&v, from, sizeof v);
   return v;
 }
-IM2COL_INLINE void store(float* to, Vec v) {
+IM2COL_INLINE void store(Real* to, Vec v) {
   // Not memcpy, which may alias the integers that a caller's loop holds in memory.
-  using Unaligned = float __attribute__((vector_size(sizeof(Vec)), aligned(alignof(float))));
+  using Unaligned = Real __attribute__((vector_size(sizeof(Vec)), aligned(alignof(Real))));
   *reinterpret_cast<Unaligned*>(to) = v;
 }
-IM2COL_INLINE Vec load(const std::uint8_t* from) { return load_first(from, kLanes); }
-IM2COL_INLINE void store(std::uint8_t* to, Vec v) { store_first(to, v, kLanes); }
-IM2COL_INLINE Vec splat(float value) { return value - Vec{}; }
+// The types that are narrower than `Real`.
+template <class T>
+IM2COL_INLINE Vec load(const T* from) {
+  return load_first(from, kLanes);
+}
+template <class T>
+IM2COL_INLINE void store(T* to, Vec v) {
+  store_first(to, v, kLanes);
+}
+IM2COL_INLINE Vec splat(Real value) { return value - Vec{}; }
 IM2COL_INLINE Bits as_bits(Vec v) { return (Bits)v; }
 IM2COL_INLINE Vec as_floats(Bits v) { return (Vec)v; }
 IM2COL_INLINE Bits larger(Bits a, Bits b) { return a > b ? a : b; }
 
 // Orders magnitudes as integers, which puts NaN above infinity.
-IM2COL_INLINE Bits magnitude(Vec v) { return as_bits(v) & 0x7fffffff; }
-constexpr std::int32_t kInfinityBits = 0x7f800000;
+IM2COL_INLINE Bits magnitude(Vec v) { return as_bits(v) & std::numeric_limits<Lane>::max(); }
+constexpr Lane kInfinityBits = __builtin_bit_cast(Lane, std::numeric_limits<Real>::infinity());
 
 // Calls body(i) for each i < kCount, with i as a constant expression.
 template <int kCount, class Body>
@@ -77,7 +86,23 @@ constexpr int unpack(int lane) {
   return lane / 4 * 4 + 2 * kHalf + run / 2 + lane % kRun + run % 2 * kLanes;
 }
 
+// Transposes a square whose elements are runs of kRun lanes.
+template <int kRun>
+IM2COL_INLINE void transpose_runs(Vec* rows) {
+  constexpr int kRows = kLanes / kRun;
+  unroll<__builtin_ctz(kRows)>([&](auto) IM2COL_LAMBDA {
+    Vec next[kRows];
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      next[i] =
+          shuffle<alternate<kRun, 2 * i / kRows>>(rows[2 * i % kRows], rows[2 * i % kRows + 1]);
+    });
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA { rows[i] = next[i]; });
+  });
+}
+
+// In floats, shuffles within 128 bits are the cheaper ones.
 IM2COL_INLINE void transpose(Vec (&rows)[kLanes]) {
+  if (sizeof(Real) > 4) return transpose_runs<1>(rows);
   unroll<kLanes / 4>([&](auto quad) IM2COL_LAMBDA {
     Vec* r = rows + 4 * quad;
     const Vec a = shuffle<unpack<1, 0>>(r[0], r[1]), b = shuffle<unpack<1, 1>>(r[0], r[1]);
@@ -96,21 +121,21 @@ IM2COL_INLINE void transpose(Vec (&rows)[kLanes]) {
   });
 }
 
-// Lane i of the result is the largest lane of rows[i]. Overwrites the rows.
-template <int kRows = kLanes>
-IM2COL_INLINE Bits row_maxima(Bits* rows) {
+// Lane i of the result combines all the lanes of rows[i]. Overwrites the rows.
+template <int kRows = kLanes, class V, class Combine>
+IM2COL_INLINE V fold_rows(V* rows, Combine combine) {
   if constexpr (kRows == 1) {
     return rows[0];
   } else {
     unroll<kRows / 2>([&](auto i) IM2COL_LAMBDA {
-      const Bits a = rows[2 * i], b = rows[2 * i + 1];
-      rows[i] = larger(shuffle<alternate<1, 0>>(a, b), shuffle<alternate<1, 1>>(a, b));
+      const V a = rows[2 * i], b = rows[2 * i + 1];
+      rows[i] = combine(shuffle<alternate<1, 0>>(a, b), shuffle<alternate<1, 1>>(a, b));
     });
-    return row_maxima<kRows / 2>(rows);
+    return fold_rows<kRows / 2>(rows, combine);
   }
 }
 
-IM2COL_INLINE std::int32_t largest_lane(Bits v) {
+IM2COL_INLINE Lane largest_lane(Bits v) {
   for (int lanes = kLanes; lanes > 1; lanes /= 2) {
     v = larger(shuffle<alternate<1, 0>>(v, v), shuffle<alternate<1, 1>>(v, v));
   }

@@ -1,0 +1,20 @@
+// Rewrites problems into the forms that the kernels take. It moves views, and touches no data.
+#pragma once
+
+#include <vector>
+
+#include "kernels/job.h"
+
+namespace im2col {
+
+// Gives a problem at least one channel, and makes x its long axis.
+void normalise(Problem& problem);
+
+// A transposed convolution as ordinary ones at stride 1, to be run in order. Phases that have
+// equally many taps share a part, as extra filters.
+std::vector<Problem> split_transposed(const Problem& problem, const Cpu& cpu);
+
+// The same weight gradient, in parts that fill the lanes better.
+std::vector<Problem> split_gradient(const Problem& problem, const Cpu& cpu);
+
+}  // namespace im2col

@@ -1,0 +1,139 @@
+// Runs a depthwise layer's blocks through the stencil.
+#pragma once
+
+#include "kernels/pack.h"
+#include "kernels/scatter.h"
+#include "kernels/stencil.h"
+
+namespace im2col {
+namespace {
+
+class DepthwiseDriver {
+ public:
+  DepthwiseDriver(const Job& job, char* scratch)
+      : job_(job),
+        g_(job.geometry),
+        s_(job.schedule),
+        scratch_(scratch),
+        by_group_(s_.lanes == Lanes::kGroups),
+        strides_(input_strides(job)),
+        y_taps_(buffer<Index>(scratch, s_.workspace.depth_offsets)),
+        x_taps_(y_taps_ + g_.y.kernel) {
+    for (Index t = 0; t < g_.y.kernel; ++t)
+      y_taps_[t] = tap_offsets(s_.y, strides_.y_band, strides_.y)(t);
+    for (Index t = 0; t < g_.x.kernel; ++t)
+      x_taps_[t] = tap_offsets(s_.x, strides_.x_band, strides_.x)(t);
+  }
+
+  void stage(const Block& block) { input_ = stage_input(job_, block, scratch_); }
+
+  void compute(const Block& block, const Panel& panel) {
+    const View& out = job_.output;
+    const bool in_place = can_store_directly(job_) && (by_group_ ? out.channel : out.x) == 1;
+    Real* result = in_place ? out.at<Real>(first_output(job_, block, panel))
+                            : buffer(scratch_, s_.workspace.result);
+    BlockStrides to = block.output_rows(by_group_ ? s_.result_pitch : 1);
+    if (!by_group_) to.channel = s_.result_pitch;
+    if (in_place)
+      to = {
+          .image = out.image, .channel = out.channel, .y_band = out.y, .x_band = out.x, .x = out.x};
+    const Index weight_step = by_group_ ? s_.panel_filters : 1;
+    Stencil stencil{
+        .y = window(g_.y, block.y, s_.y.output_shift * strides_.y, y_taps_,
+                    g_.x.kernel * weight_step, to.y_band),
+        .x = window(g_.x, block.x, s_.x.output_shift * strides_.x, x_taps_, weight_step, to.x),
+        .weights = weights(block, panel),
+        .bias = load_bias(job_, scratch_, panel.first, block.groups),
+        .groups = block.groups,
+        .input_group = by_group_ ? 1 : strides_.channel,
+        .output_group = by_group_ ? 1 : to.channel};
+    if (!by_group_ && s_.gathers) stencil.x.stride = 1;  // the phases are apart
+    for (Index image = 0; image < block.images; ++image) {
+      stencil.input = input_ + image * strides_.image;
+      stencil.output = result + image * to.image;
+      by_group_ ? run_by_group(stencil) : run_by_position(stencil);
+    }
+    deliver(job_, scratch_, block, panel, block.groups, result, to);
+  }
+
+ private:
+  StencilAxis window(const Axis& axis, const Extent& extent, Index step, const Index* taps,
+                     Index weight_step, Index output_step) const {
+    constexpr Index kEndless = std::numeric_limits<Index>::max() / 2;
+    return {.outputs = extent.tiles,
+            .kernel = axis.kernel,
+            .first = s_.gathers ? 0 : extent.inputs.first,
+            .stride = axis.stride,
+            .dilation = axis.dilation,
+            .end = s_.gathers ? kEndless : axis.input,
+            .step = step,
+            .taps = taps,
+            .weight_step = weight_step,
+            .output_step = output_step};
+  }
+
+  const Real* weights(const Block& block, const Panel& panel) {
+    if (panel.packed != nullptr) return panel.packed;
+    if (!by_group_ && job_.weight.dtype == kRealDtype && tap_direction(job_) == 1 &&
+        job_.weight.image == g_.taps()) {
+      return job_.weight.at<Real>(panel.first * g_.taps());
+    }
+    Real* chunk = buffer(scratch_, s_.workspace.weight_chunk);
+    if (std::exchange(packed_group_, block.group) == block.group) return chunk;
+    by_group_ ? pack_terms(job_, panel, 0, g_.taps(), chunk)
+              : pack_filter_rows(job_, panel.first, block.groups, chunk);
+    return chunk;
+  }
+
+  // A window of one row is summed in the same order either way, so let the tile run along it.
+  void run_by_group(Stencil s) const {
+    const bool swaps = s.y.kernel == 1 && s.x.outputs > s.y.outputs;
+    if (swaps) s.y = std::exchange(s.x, s.y);
+    run_stencil<GroupLanes>(s, (swaps ? s_.x : s_.y).phases == 1);
+  }
+
+  void run_by_position(const Stencil& s) const {
+    const auto run = [&](const Stencil& part) {
+      (s.x.stride == 1 ? run_stencil<PositionLanes<1>>
+                       : run_stencil<PositionLanes<2>>)(part, s_.y.phases == 1);
+    };
+    const StencilAxis& x = s.x;
+    // A lone row is folded, so that a tile's rows are its vectors. Its ends keep their masks.
+    const Index begin = min(round_up(ceil_div(max(-x.first, 0), x.stride), kLanes), x.outputs);
+    const Index room = x.end - x.first - (x.kernel - 1) * x.dilation;
+    const Index vectors = (clamp(ceil_div(room, x.stride), begin, x.outputs) - begin) / kLanes;
+    if (g_.y != Axis{} || vectors < 2) return run(s);
+    const auto part = [&](const Stencil& whole, Index first, Index count) {
+      Stencil piece = whole;
+      piece.input += first * x.step, piece.output += first, piece.x.first += first * x.stride,
+          piece.x.outputs = count;
+      return piece;
+    };
+    for (Index group = 0; group < s.groups; ++group) {
+      Stencil row = s;
+      row.groups = 1, row.bias += group, row.weights += group * x.kernel;
+      row.input += group * s.input_group, row.output += group * s.output_group;
+      if (begin > 0) run(part(row, 0, begin));
+      Stencil folded = part(row, begin, kLanes);
+      folded.y.outputs = folded.y.end = vectors;
+      folded.y.step = kLanes * x.step, folded.y.output_step = kLanes;
+      run(folded);
+      const Index done = begin + vectors * kLanes;
+      if (done < x.outputs) run(part(row, done, x.outputs - done));
+    }
+  }
+
+  const Job& job_;
+  const Geometry& g_;
+  const Schedule& s_;
+  char* scratch_;
+  bool by_group_;
+  BlockStrides strides_;
+  Index* y_taps_;
+  Index* x_taps_;
+  const Real* input_ = nullptr;
+  Index packed_group_ = -1;
+};
+
+}  // namespace
+}  // namespace im2col

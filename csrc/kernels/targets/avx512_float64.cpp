@@ -1,0 +1,5 @@
+#include "simd/doubles.h"
+
+#include "kernels/table.h"
+
+constinit const im2col::KernelTable im2col::kAvx512Float64Kernels = im2col::kKernels;

@@ -1,0 +1,94 @@
+"""A convolution's derivatives, as more convolutions. They hold for zero padding and no activation.
+
+Each formula takes the functions that it should call, so that one serves every route.
+"""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from ._arguments import Settings
+
+Conv = Callable[[Tensor, Tensor, Tensor | None, Settings], Tensor]
+# From an ordinary convolution's input, its output's gradient, and its weight's shape.
+WeightGradient = Callable[[Tensor, Tensor, Sequence[int], Settings], Tensor]
+
+
+def _lengths(shape: Sequence[int], s: Settings) -> Sequence[int]:
+    rank = len(s.stride)
+    return shape[-rank - 1 : -1] if s.channels_last else shape[-rank:]
+
+
+def _untransposed(grad: Tensor, s: Settings) -> tuple[Tensor, Settings]:
+    """The ordinary convolution that takes a transposed one's output back to its input's shape."""
+    padding = list(s.padding)
+    for dim, (stride, extra) in enumerate(zip(s.stride, s.output_padding, strict=True)):
+        after = padding[2 * dim + 1] - extra // stride * stride
+        padding[2 * dim + 1] = max(after, 0)
+        if after < 0:
+            axis = dim - len(s.stride) - s.channels_last
+            grad = grad.narrow(axis, 0, grad.shape[axis] + after)
+    return grad, Settings(s.stride, padding, *s[2:-1])
+
+
+def of_input(conv: Conv, grad: Tensor, weight: Tensor, shape: Sequence[int], s: Settings) -> Tensor:
+    if s.output_padding:
+        grad, s = _untransposed(grad, s)
+        return conv(grad, weight, None, s)
+    # The positions after the last window.
+    unread = [
+        (
+            length
+            + s.padding[2 * dim]
+            + s.padding[2 * dim + 1]
+            - (weight.shape[2 + dim] - 1) * s.dilation[dim]
+            - 1
+        )
+        % s.stride[dim]
+        for dim, length in enumerate(_lengths(shape, s))
+    ]
+    return conv(grad, weight, None, Settings(*s[:-1], unread))
+
+
+def of_weight(
+    weight_gradient: WeightGradient, grad: Tensor, input: Tensor, shape: Sequence[int], s: Settings
+) -> Tensor:
+    if s.output_padding:
+        grad, s = _untransposed(grad, s)
+        return weight_gradient(grad, input, shape, s)
+    return weight_gradient(input, grad, shape, s)
+
+
+def of_bias(weight_gradient: WeightGradient, grad: Tensor, s: Settings) -> Tensor:
+    """A bias is the weight of a channel of ones."""
+    rank = len(s.stride)
+    shape = list(grad.shape)
+    channel = -1 if s.channels_last else -1 - rank
+    channels, shape[channel] = shape[channel], 1
+    pointwise = Settings([1] * rank, [0, 0] * rank, [1] * rank, 1, 0, s.channels_last, algorithm=1)
+    return weight_gradient(
+        grad.new_ones(()).expand(shape), grad, [channels, 1, *[1] * rank], pointwise
+    ).view(-1)
+
+
+def of_all(
+    conv: Conv,
+    weight_gradient: WeightGradient,
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    s: Settings,
+    wanted: Sequence[bool],
+) -> list[Tensor | None]:
+    if grad.stride(-1) == 0:  # the gradient of a sum, which would be gathered a float at a time
+        grad = grad.contiguous()
+    is_empty = input.numel() == 0
+    return [
+        None
+        if not wanted[0]
+        else input.new_zeros(input.shape)
+        if is_empty
+        else of_input(conv, grad, weight, input.shape, s),
+        of_weight(weight_gradient, grad, input, weight.shape, s) if wanted[1] else None,
+        of_bias(weight_gradient, grad, s) if wanted[2] else None,
+    ]
