@@ -17,7 +17,7 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("name", sorted(set(torch_im2col.__all__) - {"Plan"}))
+@pytest.mark.parametrize("name", sorted(set(torch_im2col.__all__) - {"Explanation", "Plan"}))
 def test_docstring_examples(name):
     names = vars(torch_im2col) | {"torch": torch, "nn": torch.nn}
     text = getattr(torch_im2col, name).__doc__

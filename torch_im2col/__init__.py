@@ -1,6 +1,8 @@
 """Fast CPU convolutions for PyTorch, as drop-ins."""
 
 from ._conversion import convert, revert
+from ._enabling import disable, enable, enabled
+from ._explaining import Explanation, explain
 from ._freezing import freeze
 from ._functional import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from ._modules import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
@@ -20,6 +22,7 @@ __all__ = [
     "Conv2d",
     "ConvTranspose1d",
     "ConvTranspose2d",
+    "Explanation",
     "Plan",
     "QuantizedConv1d",
     "QuantizedConv2d",
@@ -29,6 +32,10 @@ __all__ = [
     "conv_transpose2d",
     "convert",
     "cpu_capability",
+    "disable",
+    "enable",
+    "enabled",
+    "explain",
     "freeze",
     "load_quantized",
     "plan",

@@ -1,4 +1,4 @@
-"""The convolution and its weight gradient as functions that autograd and `torch.func` can transform.
+"""The convolution and its weight gradient, as autograd and `torch.func` transform them.
 
 Each one's derivatives are made of the two, so any order works.
 """

@@ -65,9 +65,13 @@ def set_class(module: nn.Module, cls: type) -> None:
     module.__class__ = cls
 
 
-def convolutions(model: nn.Module) -> list[Any]:
+def require_module(model: Any) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be an nn.Module, got {type(model).__name__}")
+
+
+def convolutions(model: nn.Module) -> list[Any]:
+    require_module(model)
     return [module for module in model.modules() if isinstance(module, tuple(_CLASSES))]
 
 

@@ -1,10 +1,61 @@
 """Drop-ins for `torch.nn.functional`'s 1-D and 2-D convolutions."""
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from . import _ops
 from ._activations import Activation
-from ._arguments import Sizes, encode_options, make_settings, per_dimension
+from ._arguments import Settings, Sizes, encode_options, make_settings, per_dimension
+
+_ORDINARY = ...  # in place of an output padding
+_CONSTANT_TYPES = {int, str, bool, type(None), type(_ORDINARY)}
+
+
+def _settings(
+    weight: Tensor | Sequence[int],
+    rank: int,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+    extra: Any,
+    *options: Any,
+) -> Settings:
+    extra = None if extra is _ORDINARY else per_dimension("output_padding", extra, rank)
+    return make_settings(
+        rank, weight, stride, padding, dilation, groups, 0, encode_options(rank, *options), extra
+    )
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _cached_settings(*arguments: Any) -> tuple[Settings, Tensor]:
+    settings = _settings(*arguments)
+    return settings, _ops.pack_settings(settings)
+
+
+def _is_constant(value: Any) -> bool:
+    """Whether the value can stand for itself in the cache. A tuple of floats equals one of ints."""
+    kind = type(value)
+    return kind in _CONSTANT_TYPES or (
+        kind is tuple and len(value) > 0 and type(value[0]) is type(value[-1]) is int
+    )
+
+
+def _convolve(input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: Any) -> Tensor:
+    if (
+        is_compiling()
+        or not isinstance(weight, Tensor)
+        or not (
+            _CONSTANT_TYPES.issuperset(map(type, arguments)) or all(map(_is_constant, arguments))
+        )
+    ):
+        return _ops.conv(input, weight, bias, _settings(weight, *arguments))
+    settings, packed = _cached_settings(weight.shape if arguments[2] == "same" else (), *arguments)
+    return _ops.eager_conv(input, weight, bias, settings, None, packed)
 
 
 def conv1d(
@@ -34,9 +85,21 @@ def conv1d(
     >>> conv1d(torch.ones(1, 2, 4), torch.ones(1, 2, 3), padding="same", activation="relu")
     tensor([[[4., 6., 6., 4.]]])
     """
-    options = encode_options(1, activation, layout, algorithm, fast_math)
-    settings = make_settings(1, weight, stride, padding, dilation, groups, 0, options)
-    return _ops.conv(input, weight, bias, settings)
+    return _convolve(
+        input,
+        weight,
+        bias,
+        1,
+        stride,
+        padding,
+        dilation,
+        groups,
+        _ORDINARY,
+        activation,
+        layout,
+        algorithm,
+        fast_math,
+    )
 
 
 def conv2d(
@@ -60,9 +123,21 @@ def conv2d(
     >>> conv2d(torch.ones(1, 8, 8, 3), torch.ones(16, 3, 3, 3), layout="NHWC").shape
     torch.Size([1, 6, 6, 16])
     """
-    options = encode_options(2, activation, layout, algorithm, fast_math)
-    settings = make_settings(2, weight, stride, padding, dilation, groups, 0, options)
-    return _ops.conv(input, weight, bias, settings)
+    return _convolve(
+        input,
+        weight,
+        bias,
+        2,
+        stride,
+        padding,
+        dilation,
+        groups,
+        _ORDINARY,
+        activation,
+        layout,
+        algorithm,
+        fast_math,
+    )
 
 
 def conv_transpose1d(
@@ -85,10 +160,21 @@ def conv_transpose1d(
     >>> conv_transpose1d(torch.ones(1, 1, 2), torch.ones(1, 1, 3), stride=2)
     tensor([[[1., 1., 2., 1., 1.]]])
     """
-    options = encode_options(1, activation, layout, algorithm, fast_math)
-    extra = per_dimension("output_padding", output_padding, 1)
-    settings = make_settings(1, weight, stride, padding, dilation, groups, 0, options, extra)
-    return _ops.conv(input, weight, bias, settings)
+    return _convolve(
+        input,
+        weight,
+        bias,
+        1,
+        stride,
+        padding,
+        dilation,
+        groups,
+        output_padding,
+        activation,
+        layout,
+        algorithm,
+        fast_math,
+    )
 
 
 def conv_transpose2d(
@@ -111,7 +197,18 @@ def conv_transpose2d(
     >>> conv_transpose2d(torch.ones(1, 8, 5, 5), torch.ones(8, 3, 4, 4), None, 2, 1).shape
     torch.Size([1, 3, 10, 10])
     """
-    options = encode_options(2, activation, layout, algorithm, fast_math)
-    extra = per_dimension("output_padding", output_padding, 2)
-    settings = make_settings(2, weight, stride, padding, dilation, groups, 0, options, extra)
-    return _ops.conv(input, weight, bias, settings)
+    return _convolve(
+        input,
+        weight,
+        bias,
+        2,
+        stride,
+        padding,
+        dilation,
+        groups,
+        output_padding,
+        activation,
+        layout,
+        algorithm,
+        fast_math,
+    )

@@ -94,7 +94,9 @@ class Routed(HoldsSnapshot, _ConvNd):
         if INT8_BUFFERS[0] in self._buffers:
             quantization = [getattr(self, name) for name in INT8_BUFFERS]
             return _quantized_ops.conv_in_int8(input, weight, bias, quantization, settings, number)
-        return _ops.conv(input, weight, bias, settings, number, packed)
+        if packed is None:
+            return _ops.conv(input, weight, bias, settings, number)
+        return _ops.eager_conv(input, weight, bias, settings, number, packed)
 
 
 class Routed1d(Routed, nn.Conv1d):

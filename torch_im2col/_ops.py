@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, is_autocast_enabled
-from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
+from torch import Tensor, float32, is_autocast_enabled, nn
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.compiler import is_compiling, is_exporting
 from torch.jit._trace import is_tracing
@@ -17,6 +17,8 @@ from ._routing import READABLE_TYPES, obstacle
 
 _conv: Callable[..., Tensor] = torch.ops.torch_im2col.conv.default
 _conv_eager: Callable[..., Tensor] = torch.ops.torch_im2col._conv_eager.default._op
+
+_PLAIN_TYPES = (nn.Parameter, Tensor, type(None))
 
 
 def _check_types(input: Any, weight: Any, bias: Any) -> None:
@@ -95,8 +97,38 @@ def conv(
     return _conv_eager(input, weight, bias, packed_settings, snapshot)
 
 
+def eager_conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    s: Settings,
+    snapshot: Tensor | None,
+    packed_settings: Tensor,
+) -> Tensor:
+    """`conv`, with a short cut for plain inference, since its checks outlast a small layer."""
+    if (
+        type(input) is Tensor
+        and type(weight) in _PLAIN_TYPES
+        and type(bias) in _PLAIN_TYPES
+        and input.is_cpu
+        and input.dtype is float32
+        and not (
+            _autograd.is_needed(input, weight, bias)
+            or is_autocast_enabled("cpu")
+            or _are_functorch_transforms_active()
+            or _len_torch_dispatch_stack()
+            or _is_tracing()
+        )
+    ):
+        try:
+            return _conv_eager(input, weight, bias, packed_settings, snapshot)
+        except RuntimeError:
+            pass  # the checks say whether this is bad input or a job for aten
+    return conv(input, weight, bias, s, snapshot, packed_settings)
+
+
 def split_settings(rest: Sequence[Any]) -> tuple[Settings, Any]:
-    """The dispatcher passes the settings and the snapshot one by one, less the trailing defaults."""
+    """The dispatcher passes the settings and the snapshot one by one, less trailing defaults."""
     count = len(Settings._fields)
     return Settings(*rest[:count]), rest[count] if len(rest) > count else None
 

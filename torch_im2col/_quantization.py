@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from ._conversion import Model, convolutions, encode_choices
 from ._freezing import freeze
 from ._modules import INT8_BUFFERS
-from ._selection import Decision, copy_input, select
+from ._restoring import copy_input
+from ._selection import Decision, select
 
 
 class Report(dict[str, Decision]):

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 from tqdm import tqdm
 
 from ._calibration import InputQuantization, Observer, decibels, energy, share
 from ._conversion import convert, revert
 from ._modules import Routed
+from ._restoring import copy_input, restored
 
 _MIN_SPEED_UP = 1.15  # below this, the cost model cannot tell
 _MAX_CHECKED_INPUTS = 8  # the model may run once for each layer on each of these
@@ -35,18 +35,12 @@ class Decision:
 def _observed(model: nn.Module, layers: Mapping[str, Any]) -> Iterator[dict[str, Observer]]:
     """The model in eval mode, with an observer in each layer. Puts everything back afterwards."""
     modes = {module: module.training for module in model.modules()}
-    buffers = [
-        (m, name, b, b.clone())
-        for m in model.modules()
-        for name, b in m.named_buffers(recurse=False)
-        if not is_lazy(b)
-    ]
     foreign = [layer for layer in layers.values() if not isinstance(layer, Routed)]
     try:
         convert(model).eval()
         for layer in layers.values():
             layer._im2col_observer = Observer(layer)
-        with torch.no_grad():
+        with torch.no_grad(), restored(model):
             yield {name: layer._im2col_observer for name, layer in layers.items()}
     finally:
         for layer in layers.values():
@@ -55,17 +49,6 @@ def _observed(model: nn.Module, layers: Mapping[str, Any]) -> Iterator[dict[str,
             revert(layer)
         for module, training in modes.items():
             module.train(training)  # parents come first, so each module gets the last word
-        for module, name, buffer, value in buffers:
-            module._buffers[name] = buffer
-            if not torch.equal(buffer, value):
-                buffer.detach().resize_as_(value).copy_(value)
-
-
-def copy_input(item: Any) -> Any:
-    """Generators reuse their buffers, and models edit their inputs."""
-    return tree_map_only(
-        Tensor, lambda x: x.detach().clone(), dict(item) if isinstance(item, Mapping) else item
-    )
 
 
 def _tensors_in(output: Any, depth: int = 3) -> list[Tensor]:

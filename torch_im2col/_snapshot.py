@@ -22,7 +22,7 @@ class Snapshot:
             self.number = torch.tensor(self.packed.number, device="cpu")
 
     def for_autocast(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight as autocast would cast it, kept until it changes, and its snapshot's number."""
+        """The weight as autocast casts it, kept until it changes, and the snapshot's number."""
         if (
             weight.requires_grad
             or weight.is_inference()

@@ -65,6 +65,7 @@ struct Question {
   Dtype dtype = Dtype::kFloat32;
   bool int8 = false;
   Index threads = 0;
+  Index v = knob("V", 0);  // KNOB
   bool operator==(const Question&) const = default;
 };
 

@@ -31,7 +31,7 @@ void multiply_dots(const Dots& d) {
   unroll<kRows>([&](auto i) IM2COL_LAMBDA {
     rows[i] = static_cast<const T*>(d.weights) + min(i, d.filters - 1) * d.weight_pitch;
   });
-  const Index depth = d.depth, pitch = d.matrix_pitch, ahead = kRows * d.weight_pitch;
+  const Index depth = d.depth, pitch = d.matrix_pitch;
   Vec totals[kSums / kLanes] = {};
   for (Index k = 0; k < depth;) {
     Vec sums[kSums] = {};
@@ -40,7 +40,7 @@ void multiply_dots(const Dots& d) {
       unroll<kColumns>([&](auto j) IM2COL_LAMBDA { columns[j] = get(d.matrix + j * pitch); });
       unroll<kRows>([&](auto i) IM2COL_LAMBDA {
         const Vec weight = get(rows[i]);
-        __builtin_prefetch(rows[i] + k + ahead, 0, 2);
+        __builtin_prefetch(rows[i] + k + 4 * kLineReals);
         unroll<kColumns>([&](auto j) IM2COL_LAMBDA {
           sums[j * kRows + i] = fma(weight, columns[j], sums[j * kRows + i]);
         });

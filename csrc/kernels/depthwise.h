@@ -93,34 +93,16 @@ class DepthwiseDriver {
   }
 
   void run_by_position(const Stencil& s) const {
-    const auto run = [&](const Stencil& part) {
-      (s.x.stride == 1 ? run_stencil<PositionLanes<1>>
-                       : run_stencil<PositionLanes<2>>)(part, s_.y.phases == 1);
+    if (g_.y == Axis{}) return s.x.stride == 1 ? run_row_stencil<1>(s) : run_row_stencil<2>(s);
+    const auto is_plain_3 = [](const Axis& axis) {
+      return axis.kernel == 3 && axis.dilation == 1 && axis.stride <= 2;
     };
-    const StencilAxis& x = s.x;
-    // A lone row is folded, so that a tile's rows are its vectors. Its ends keep their masks.
-    const Index begin = min(round_up(ceil_div(max(-x.first, 0), x.stride), kLanes), x.outputs);
-    const Index room = x.end - x.first - (x.kernel - 1) * x.dilation;
-    const Index vectors = (clamp(ceil_div(room, x.stride), begin, x.outputs) - begin) / kLanes;
-    if (g_.y != Axis{} || vectors < 2) return run(s);
-    const auto part = [&](const Stencil& whole, Index first, Index count) {
-      Stencil piece = whole;
-      piece.input += first * x.step, piece.output += first, piece.x.first += first * x.stride,
-          piece.x.outputs = count;
-      return piece;
-    };
-    for (Index group = 0; group < s.groups; ++group) {
-      Stencil row = s;
-      row.groups = 1, row.bias += group, row.weights += group * x.kernel;
-      row.input += group * s.input_group, row.output += group * s.output_group;
-      if (begin > 0) run(part(row, 0, begin));
-      Stencil folded = part(row, begin, kLanes);
-      folded.y.outputs = folded.y.end = vectors;
-      folded.y.step = kLanes * x.step, folded.y.output_step = kLanes;
-      run(folded);
-      const Index done = begin + vectors * kLanes;
-      if (done < x.outputs) run(part(row, done, x.outputs - done));
+    if (is_plain_3(g_.y) && is_plain_3(g_.x) && g_.y.stride == g_.x.stride &&
+        s_.y.phases * s_.x.phases == 1) {
+      return s.x.stride == 1 ? run_3x3_stencil<1>(s) : run_3x3_stencil<2>(s);
     }
+    (s.x.stride == 1 ? run_stencil<PositionLanes<1>>
+                     : run_stencil<PositionLanes<2>>)(s, s_.y.phases == 1);
   }
 
   const Job& job_;

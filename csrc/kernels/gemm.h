@@ -55,7 +55,7 @@ struct Product {
   // Memory that is needed next, fetched a little with each step of the sum.
   const Real* prefetch = nullptr;
   Index prefetch_floats = 0;
-  bool prefetches_c = false;       // the columns after these
+  Index c_ahead = 0;               // if not 0, columns of c this far on are fetched too
   Lookahead* lookahead = nullptr;  // replaces `prefetch` while it has runs left
 };
 
@@ -88,14 +88,15 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
     });
     const Real* b_row = p.b;
     const Index *a_depth = p.a_depth, *b_depth = p.b_depth, *const end = a_depth + depth;
-    if (kIndexedB && p.prefetches_c) {
-      const Real* c = p.c + row * c_pitch + p.columns;
+    if (kIndexedB && p.c_ahead > 0) {
+      const Real* c = p.c + row * c_pitch + p.c_ahead;
       for (int i = 0; i < kRows; ++i, c += c_pitch) {
         for (int j = 0; j < kVectors * kLanes; j += kLineReals) __builtin_prefetch(c + j, 1, 2);
       }
     }
-    const Index ahead =
-        p.prefetch_floats + row / kRows % ceil_div(kVectors * kLanes, kLineReals) * kLineReals;
+    // The tiles share out the lines of b that come next, two at a time.
+    constexpr Index kHalfLines = ceil_div(kVectors * kLanes, 2 * kLineReals);
+    const Index ahead = p.prefetch_floats + tiles % kHalfLines * kLineReals;
     const auto accumulate = [&](const Index* stop, auto masks_tail) IM2COL_LAMBDA {
       const Index second = prefetch_step / 2;
       do {
@@ -107,6 +108,8 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         };
         if constexpr (kIndexedB) {
           __builtin_prefetch(b + ahead, 0, 2);
+          if (kVectors * kLanes > kLineReals)
+            __builtin_prefetch(b + ahead + kHalfLines * kLineReals, 0, 2);
         } else if constexpr (kForm == Form::kPitchedB) {
           __builtin_prefetch(prefetch, 0, 2);
           if constexpr (kVectors * kLanes > 2 * kLineReals) {

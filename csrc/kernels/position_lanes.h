@@ -31,55 +31,62 @@ class PositionLanesDriver {
   void stage(const Block& block) { input_ = stage_input(job_, block, scratch_); }
 
   void compute(const Block& block, const Panel& panel) {
-    const Index line = s_.staged.y, columns = (block.y.tiles - 1) * line + block.x.tiles;
-    const bool in_place = can_store_directly(job_) && job_.output.x == 1 &&
-                          (block.y.tiles == 1 || line == block.x.tiles) &&
-                          outputs_are_one_run(job_, block);
+    const Index line = s_.staged.y;
+    const bool direct = can_store_directly(job_) && job_.output.x == 1;
+    const bool is_one_run =
+        (block.y.tiles == 1 || line == block.x.tiles) && outputs_are_one_run(job_, block);
+    // Lines that fill their vectors well are multiplied one by one, which saves copying them.
+    const bool by_line = direct && !is_one_run && block.x.tiles > 2 * kLanes &&
+                         8 * round_up(block.x.tiles, kLanes) <= 9 * line;
+    const bool in_place = direct && (is_one_run || by_line);
+    const Index columns = by_line ? block.x.tiles : (block.y.tiles - 1) * line + block.x.tiles;
     Real* result = in_place ? job_.output.at<Real>(first_output(job_, block, panel))
                             : buffer(scratch_, s_.workspace.result);
     const Index pitch = in_place ? job_.output.channel : s_.result_pitch;
     const Real* bias = load_bias(job_, scratch_, panel.first, block.groups * panel.filters);
 
-    const Index widest = widest_product(panel.filters);
+    const Index result_line = by_line ? job_.output.y : line;
     for (Index group = 0; group < block.groups; ++group) {
       const Index row = group * panel.filters;
       const Real* input = input_ + group * job_.geometry.channels * input_strides(job_).channel;
       const Real* weights = find_filters(panel, row);
-      for (Index first = 0, width; first < columns; first += width) {
-        // The last two products share their columns, so that neither is narrow.
-        const Index left = columns - first;
-        width = left <= widest ? left : min(round_up(ceil_div(left, 2), kLanes), widest);
-        multiply(
-            {
-                .kernels = &kMicrokernels<Form::kIndexedB>,
-                .rows = panel.filters,
-                .columns = width,
-                .depth = job_.geometry.depth(),
-                .a = weights,
-                .a_rows = filter_offsets_,
-                .a_depth = weight_offsets_,
-                .b = input + first,
-                .addend = bias + row,
-                .addend_pitch = Product::kOnePerRow,
-                .c = result + row * pitch + first,
-                .c_pitch = pitch,
-                .prefetches_c = in_place && s_.looks_ahead,
-            },
-            job_.algorithm.sum_block, buffer(scratch_, s_.workspace.partial), widest,
-            [&](Product& part, Index term) {
-              part.b_depth = input_offsets_ + term;
-              // The next block of the sum, or else the start of the next columns.
-              const bool last = term + part.depth == job_.geometry.depth();
-              part.prefetch_floats =
-                  last ? width - *part.b_depth : part.b_depth[part.depth] - *part.b_depth;
-            });
+      for (Index y = 0; y < (by_line ? block.y.tiles : 1); ++y) {
+        multiply_columns({.kernels = &kMicrokernels<Form::kIndexedB>,
+                          .rows = panel.filters,
+                          .columns = columns,
+                          .depth = job_.geometry.depth(),
+                          .a = weights,
+                          .a_rows = filter_offsets_,
+                          .a_depth = weight_offsets_,
+                          .b = input + y * line,
+                          .addend = bias + row,
+                          .addend_pitch = Product::kOnePerRow,
+                          .c = result + row * pitch + y * result_line,
+                          .c_pitch = pitch,
+                          .c_ahead = in_place && s_.looks_ahead ? kPrefetchColumns : 0});
       }
     }
     deliver(job_, scratch_, block, panel, block.groups * panel.filters, result,
-            {.channel = pitch, .y_band = line, .x_band = 1, .x = 1});
+            {.channel = pitch, .y_band = result_line, .x_band = 1, .x = 1});
   }
 
  private:
+  void multiply_columns(Product p) const {
+    const Index widest = widest_product(p.rows);
+    for (Index left = p.columns; left > 0; left -= p.columns, p.b += p.columns, p.c += p.columns) {
+      // The last two products share their columns, so that neither is narrow.
+      p.columns = left <= widest ? left : min(round_up(ceil_div(left, 2), kLanes), widest);
+      multiply(p, job_.algorithm.sum_block, buffer(scratch_, s_.workspace.partial), widest,
+               [&](Product& part, Index term) {
+                 part.b_depth = input_offsets_ + term;
+                 // The next block of the sum, or else the start of later columns.
+                 const bool last = term + part.depth == p.depth;
+                 part.prefetch_floats = last ? kPrefetchColumns - *part.b_depth
+                                             : part.b_depth[part.depth] - *part.b_depth;
+               });
+    }
+  }
+
   // What `filter_offsets_` counts from, for the group that starts at this row of the panel.
   const Real* find_filters(const Panel& panel, Index row) {
     if (s_.packs_ahead) return panel.packed + row * job_.geometry.depth();
@@ -91,6 +98,9 @@ class PositionLanesDriver {
     });
     return job_.weight.at<Real>();
   }
+
+  // Far enough ahead to hide memory, with many channels open at once.
+  static constexpr Index kPrefetchColumns = 2 * kPanelFloats;
 
   const Job& job_;
   const Schedule& s_;

@@ -38,9 +38,15 @@ struct Stencil {
   Index output_group;
 };
 
+// Stops gcc 12 from working out every row's address ahead, and spilling them.
+template <class T>
+IM2COL_INLINE void keep_in_register(T& value) {
+  asm("" : "+r"(value));
+}
+
 // With groups along the lanes, a tile is at one x.
 struct GroupLanes {
-  static constexpr Index kPositions = 1, kGroups = kLanes;
+  static constexpr Index kPositions = 1;
   Mask mask;
 
   IM2COL_INLINE bool select(Index position, Index end, Index lanes) {
@@ -53,7 +59,7 @@ struct GroupLanes {
 
 template <int kStep>
 struct PositionLanes {
-  static constexpr Index kPositions = kLanes, kGroups = 1;
+  static constexpr Index kPositions = kLanes;
   Mask masks[kStep];
 
   IM2COL_INLINE bool select(Index position, Index end, Index lanes) {
@@ -72,68 +78,73 @@ struct PositionLanes {
   IM2COL_INLINE static Vec parameter(const Real* from) { return splat(*from); }
 };
 
-// Rows [first_row, first_row + kRows) of the outputs. A kStride of 0 shares no loads between rows,
-// and takes any stride and dilation.
+// Tiles of kRows outputs; the last may overlap the one before. A kStride of 0 shares no loads
+// between rows, and takes any stride and dilation.
 template <class Along, int kStride, int kRows>
-void run_stencil_rows(const Stencil& stencil, Index first_row) {
-  const Stencil& s = stencil;
-  const StencilAxis y = s.y, x = s.x;
+void run_stencil_tiles(const Stencil& stencil) {
+  const Stencil s = stencil;
+  const StencilAxis &y = s.y, &x = s.x;
   constexpr bool kByPosition = Along::kPositions > 1;
-  const Index top = y.first + first_row * y.stride;
-  const Index row_step = kStride > 0 ? y.step / kStride : y.step,
-              advance = kStride > 0 ? 1 : y.stride;
-  for (Index group = 0; group < s.groups; group += Along::kGroups) {
-    const Real* group_weights = s.weights + (kByPosition ? group * y.kernel * x.kernel : group);
-    for (Index column = 0; column < x.outputs; column += Along::kPositions) {
-      const Index lanes = min(kByPosition ? x.outputs - column : s.groups - group, kLanes);
-      const Real* window = s.input + group * s.input_group + first_row * y.step + column * x.step;
-      Vec sums[kRows] = {};
-      for (Index x_tap = 0; x_tap < x.kernel; ++x_tap) {
-        Along along;
-        if (!along.select(x.first + column * x.stride + x_tap * x.dilation, x.end, lanes)) continue;
-        Index y_tap = 0;
-        const auto add_taps = [&]<int kTaps>() IM2COL_LAMBDA {
-          constexpr int kShift = max(kStride, 1);
-          Vec weights[kTaps];
-          unroll<kTaps>([&](auto t) IM2COL_LAMBDA {
-            weights[t] = Along::parameter(group_weights + (y_tap + t) * y.weight_step +
-                                          x_tap * x.weight_step);
-          });
-          const Real* from = window + x.taps[x_tap] + y.taps[y_tap];
-          std::uint64_t row = top + y_tap * y.dilation;
-          unroll<(kRows - 1) * kShift + kTaps>([&](auto i) IM2COL_LAMBDA {
-            if (i % kShift < kTaps && row < static_cast<std::uint64_t>(y.end)) [[likely]] {
-              const Vec v = along.input(from);
-              unroll<kTaps>([&](auto t) IM2COL_LAMBDA {
-                constexpr int kRow = (i - t) / kShift;
-                if constexpr (i >= t && (i - t) % kShift == 0 && kRow < kRows)
-                  sums[kRow] = fma(v, weights[t], sums[kRow]);
-              });
-            }
-            from += row_step, row += advance;
-          });
-          y_tap += kTaps;
-        };
-        while (y_tap < y.kernel) {
-          if constexpr (kStride > 0) {
-            if (y.kernel - y_tap >= 4) {
-              add_taps.template operator()<4>();
-              continue;
-            }
-            if (y.kernel - y_tap == 3) {
-              add_taps.template operator()<3>();
-              break;
-            }
+  constexpr int kShift = max(kStride, 1);
+  const Index row_step = y.step / kShift, advance = kStride > 0 ? 1 : y.stride;
+  const auto run_tile = [&](Index group, Index first_row, Index column) IM2COL_LAMBDA {
+    const Index lanes = min(kByPosition ? x.outputs - column : s.groups - group, kLanes);
+    const Real* filter = s.weights + (kByPosition ? group * y.kernel * x.kernel : group);
+    const Real* window = s.input + group * s.input_group + first_row * y.step + column * x.step;
+    const Index top = y.first + first_row * y.stride;
+    Vec sums[kRows] = {};
+    for (Index x_tap = 0; x_tap < x.kernel; ++x_tap) {
+      Along along;
+      if (!along.select(x.first + column * x.stride + x_tap * x.dilation, x.end, lanes)) continue;
+      Index y_tap = 0;
+      const auto add_taps = [&]<int kTaps>() IM2COL_LAMBDA {
+        Vec weights[kTaps];
+        unroll<kTaps>([&](auto t) IM2COL_LAMBDA {
+          weights[t] =
+              Along::parameter(filter + (y_tap + t) * y.weight_step + x_tap * x.weight_step);
+        });
+        const Real* from = window + x.taps[x_tap] + y.taps[y_tap];
+        std::uint64_t row = top + y_tap * y.dilation;
+        unroll<(kRows - 1) * kShift + kTaps>([&](auto i) IM2COL_LAMBDA {
+          if (i % kShift < kTaps && row < static_cast<std::uint64_t>(y.end)) [[likely]] {
+            const Vec v = along.input(from);
+            unroll<kTaps>([&](auto t) IM2COL_LAMBDA {
+              constexpr int kRow = (i - t) / kShift;
+              if constexpr (i >= t && (i - t) % kShift == 0 && kRow < kRows)
+                sums[kRow] = fma(v, weights[t], sums[kRow]);
+            });
           }
-          add_taps.template operator()<1>();
+          from += row_step, row += advance;
+          keep_in_register(from), keep_in_register(row);
+        });
+        y_tap += kTaps;
+      };
+      const auto add_all = [&]<int kTaps>() IM2COL_LAMBDA {
+        while (y.kernel - y_tap >= kTaps) add_taps.template operator()<kTaps>();
+      };
+      if constexpr (kStride > 0) {
+        add_all.template operator()<7>(), add_all.template operator()<5>(),
+            add_all.template operator()<3>();
+      }
+      add_all.template operator()<1>();
+    }
+    const Vec bias = Along::parameter(s.bias + group);
+    Real* to =
+        s.output + group * s.output_group + first_row * y.output_step + column * x.output_step;
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      store_first(to, sums[i] + bias, lanes);
+      to += y.output_step;
+      keep_in_register(to);
+    });
+  };
+  // In the order of memory.
+  for (Index plane = 0; plane < (kByPosition ? s.groups : 1); ++plane) {
+    for (Index row = 0; row < y.outputs; row += kRows) {
+      for (Index column = 0; column < x.outputs; column += Along::kPositions) {
+        for (Index group = plane; group < (kByPosition ? plane + 1 : s.groups); group += kLanes) {
+          run_tile(group, min(row, y.outputs - kRows), column);
         }
       }
-      const Vec bias = Along::parameter(s.bias + group);
-      Real* to =
-          s.output + group * s.output_group + first_row * y.output_step + column * x.output_step;
-      unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-        store_first(to + i * y.output_step, sums[i] + bias, lanes);
-      });
     }
   }
 }
@@ -141,18 +152,127 @@ void run_stencil_rows(const Stencil& stencil, Index first_row) {
 template <class Along>
 void run_stencil(const Stencil& s, bool rows_are_even) {
   const auto run = [&]<int kStride, int... I>(std::integer_sequence<int, I...>) {
-    constexpr void (*kByRows[])(const Stencil&,
-                                Index) = {run_stencil_rows<Along, kStride, I + 1>...};
-    for (Index row = 0, rows; row < s.y.outputs; row += rows) {
-      rows = even_piece(s.y.outputs - row, kStencilRows);
-      kByRows[rows - 1](s, row);
-    }
+    constexpr void (*kByRows[])(const Stencil&) = {run_stencil_tiles<Along, kStride, I + 1>...};
+    kByRows[even_piece(s.y.outputs, kStencilRows) - 1](s);
   };
   const std::make_integer_sequence<int, kStencilRows> heights;
   const bool slides = rows_are_even && s.y.dilation == 1 && s.y.kernel > 2;
   if (slides && s.y.stride == 1) return run.template operator()<1>(heights);
   if (slides && s.y.stride == 2) return run.template operator()<2>(heights);
   run.template operator()<0>(heights);
+}
+
+constexpr int next_or_last(int lane) { return lane < kLanes - 1 ? lane + 1 : 2 * kLanes - 1; }
+
+// A 3x3 window has too few FMAs to hide that kernel's bookkeeping. This one slides down a strip of
+// the plane, with its weights, its masks and the window in registers.
+template <int kStride>
+void run_3x3_stencil(const Stencil& stencil) {
+  constexpr Index kStripRows = 32;  // neighbouring strips share lines, which must stay in L1
+  const Stencil s = stencil;
+  const StencilAxis &y = s.y, &x = s.x;
+  const Index row_step = y.step / kStride, height = even_piece(y.outputs, kStripRows / kStride);
+  for (Index group = 0; group < s.groups; ++group) {
+    Vec weights[3][3];
+    unroll<9>([&](auto t)
+                  IM2COL_LAMBDA { weights[t / 3][t % 3] = splat(s.weights[9 * group + t]); });
+    const Vec bias = splat(s.bias[group]);
+    for (Index first_row = 0; first_row < y.outputs; first_row += height) {
+      const Index rows = min(height, y.outputs - first_row);
+      const Real* origin = s.input + group * s.input_group + first_row * y.step;
+      Real* results = s.output + group * s.output_group + first_row * y.output_step;
+      // The strips share out the fetching of what follows them in memory.
+      const Real *next_input = origin + rows * y.step,
+                 *next_output = results + rows * y.output_step;
+      for (Index column = 0; column < x.outputs; column += kLanes) {
+        const Index lanes = min(x.outputs - column, kLanes), position = x.first + column * kStride;
+        // At stride 2, the three loads hold two vectors of inputs and the one after them.
+        constexpr int kOffsets[] = {0, kStride == 1 ? 1 : kLanes, kStride == 1 ? 2 : kLanes + 1};
+        const Index end = min(x.end - position, (lanes - 1) * kStride + 3);
+        Mask masks[3];
+        unroll<3>([&](auto i) IM2COL_LAMBDA {
+          masks[i] = lanes_between(clamp(-position - kOffsets[i], 0, kLanes),
+                                   clamp(end - kOffsets[i], 0, kLanes));
+        });
+        const Real* from = origin + column * kStride;
+        std::uint64_t row = y.first + first_row * kStride;
+        Vec window[3][3] = {};
+        const auto slide = [&]() IM2COL_LAMBDA {
+          Vec v[3] = {};
+          if (row < static_cast<std::uint64_t>(y.end)) [[likely]] {
+            unroll<3>([&](auto i)
+                          IM2COL_LAMBDA { v[i] = load_masked(from + kOffsets[i], masks[i]); });
+            if constexpr (kStride == 2) {
+              const Vec even = shuffle<alternate<1, 0>>(v[0], v[1]);
+              v[1] = shuffle<alternate<1, 1>>(v[0], v[1]), v[0] = even;
+              v[2] = shuffle<next_or_last>(even, v[2]);
+            }
+          }
+          unroll<3>([&](auto i) IM2COL_LAMBDA {
+            window[0][i] = window[1][i], window[1][i] = window[2][i], window[2][i] = v[i];
+          });
+          from += row_step, ++row;
+        };
+        unroll<3 - kStride>([&](auto) IM2COL_LAMBDA { slide(); });
+        Real* to = results + column;
+        for (Index i = 0; i < rows; ++i, to += y.output_step) {
+          unroll<kStride>([&](auto) IM2COL_LAMBDA { slide(); });
+          unroll<kStride * kStride>([&](auto) IM2COL_LAMBDA {
+            __builtin_prefetch(next_input, 0, 2), next_input += kLanes;
+          });
+          __builtin_prefetch(next_output, 1, 2), next_output += kLanes;
+          Vec sum{};
+          unroll<9>([&](auto t) IM2COL_LAMBDA {
+            sum = fma(window[t % 3][t / 3], weights[t % 3][t / 3], sum);
+          });
+          store_first(to, sum + bias, lanes);
+        }
+      }
+    }
+  }
+}
+
+// For an input of one row, a tile is several vectors along it. Only its ends need masks.
+template <int kStep>
+void run_row_stencil(const Stencil& stencil) {
+  constexpr int kTileVectors = 4;
+  const Stencil s = stencil;
+  const StencilAxis& x = s.x;
+  const Index begin = ceil_div(max(-x.first, 0), kStep);
+  const Index end = min(ceil_div(x.end - x.first - (x.kernel - 1) * x.dilation, kStep), x.outputs);
+  for (Index group = 0; group < s.groups; ++group) {
+    const Real *input = s.input + group * s.input_group, *weights = s.weights + group * x.kernel;
+    Real* output = s.output + group * s.output_group;
+    const Vec bias = splat(s.bias[group]);
+    for (Index column = 0; column < x.outputs;) {
+      const auto run_inside = [&]<int kVectors>() IM2COL_LAMBDA {
+        for (; column >= begin && column + kVectors * kLanes <= end; column += kVectors * kLanes) {
+          Vec sums[kVectors] = {};
+          for (Index tap = 0; tap < x.kernel; ++tap) {
+            const Real* from = input + column * kStep + x.taps[tap];
+            unroll<kVectors>([&](auto i) IM2COL_LAMBDA {
+              sums[i] = fma(load_spaced<kStep>(from + i * kStep * kLanes, kLanes),
+                            splat(weights[tap]), sums[i]);
+            });
+          }
+          unroll<kVectors>(
+              [&](auto i) IM2COL_LAMBDA { store(output + column + i * kLanes, sums[i] + bias); });
+        }
+      };
+      run_inside.template operator()<kTileVectors>();
+      run_inside.template operator()<1>();
+      if (column == x.outputs) break;
+      const Index lanes = min(x.outputs - column, kLanes);
+      Vec sum{};
+      for (Index tap = 0; tap < x.kernel; ++tap) {
+        PositionLanes<kStep> along;
+        if (!along.select(x.first + column * kStep + tap * x.dilation, x.end, lanes)) continue;
+        sum = fma(along.input(input + column * kStep + x.taps[tap]), splat(weights[tap]), sum);
+      }
+      store_first(output + column, sum + bias, lanes);
+      column += lanes;
+    }
+  }
 }
 
 }  // namespace

@@ -162,13 +162,10 @@ Tensor quantized_conv_eager(Tensor input, Tensor weight, OptionalTensor bias,
       "int algorithm=0, bool fast_math=False, SymInt[] output_padding=[], " IM2COL_END
 
 STABLE_TORCH_LIBRARY(torch_im2col, library) {
-  // `conv` gets autograd rules in Python. The next four have none, which makes them cheaper to
-  // call. The eager ops never appear in a graph.
+  // `conv` gets autograd rules in Python. The next three have none, which makes them cheaper to
+  // call. The eager ops never appear in a graph. Python defines `_conv_fused`.
   library.def("conv(" IM2COL_TENSORS IM2COL_FLOAT_SETTINGS);
   library.def("_conv_no_grad(" IM2COL_TENSORS IM2COL_FLOAT_SETTINGS);
-  library.def("_conv_fused(" IM2COL_TENSORS
-              "Tensor? scale, Tensor? residual, int input_activation, float input_alpha, float "
-              "input_beta, bool channels_innermost, " IM2COL_FLOAT_SETTINGS);
   library.def(
       "_conv_weight_gradient(Tensor input, Tensor gradient, SymInt[] weight_shape, " IM2COL_SIZES
       "bool channels_last, int algorithm) -> Tensor");

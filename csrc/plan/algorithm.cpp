@@ -168,7 +168,8 @@ Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
       g.taps() <= kMaxBfloat16Taps) {
     contest.offer({.sum = Sum::kBfloat16});
   }
-  if (!g.transposed && g.positions() <= kMaxDotPositions &&
+  // A packed weight is one stream, which memory delivers faster.
+  if (!request.frozen && !g.transposed && g.positions() <= kMaxDotPositions &&
       g.positions() * g.depth() <= kMaxDotFloats) {
     contest.offer({.sum = Sum::kDots});
   }

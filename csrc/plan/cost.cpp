@@ -28,8 +28,11 @@ constexpr double kChunkOverheadSteps = 4;
 // With positions along the lanes, a deeper panel of the input falls out of L1. That slows the GEMM
 // by one factor, and by another if its vectors straddle cache lines.
 constexpr Index kL1PanelRows = 128;
+constexpr double kLoneVector = 1.25;  // a tile one vector wide has a load for each FMA
 constexpr double kSpilledPanel = 1.025;
 constexpr double kStraddlingPanel = 1.1;
+
+constexpr Index kMinTransposedTaps = 12;
 
 // Bytes per cycle. A weight is assumed to come from the last cache up to kCachedBytes.
 constexpr double kL2Rate = 48;
@@ -118,6 +121,7 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
   const bool spills = g.channels > kL1PanelRows;
   // With few filters, loading the input takes longer than multiplying it.
   const double gemm = position_vectors * g.depth() * std::max(g.filters * kFma, 1.) *
+                      (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) *
                       (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) *
                       (spills ? kSpilledPanel : 1) * (spills && straddles ? kStraddlingPanel : 1);
   const bool copies_output = g.y.output > 1 && overhang > 0;
@@ -170,13 +174,15 @@ Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layout
   if (a.tiled() || a.sum == Sum::kBfloat16) return Lanes::kFilters;
   if (a.sum == Sum::kDots) return Lanes::kDepth;
   if (a.int8()) return g.depthwise() ? Lanes::kGroups : Lanes::kFilters;
-  // A depthwise layer has too few FMAs to pay for a transposition, unless its rows are short.
+  // A depthwise layer has too few FMAs to pay for a transposition, unless its rows are short, or
+  // its kernel is a long one along x, whose loads would each straddle two cache lines.
   if (g.depthwise() && 2 * g.groups >= cpu.lanes &&
-      (layouts.input_channels_last || layouts.output_channels_last ||
-       3 * g.x.output <= cpu.lanes)) {
+      (layouts.input_channels_last || layouts.output_channels_last || 3 * g.x.output <= cpu.lanes ||
+       (g.y == Axis{} && g.x.kernel >= kMinTransposedTaps * g.x.stride))) {
     return Lanes::kGroups;
   }
   if (a.sum == Sum::kStencil) return Lanes::kPositions;
+  if (knob("LN", 0)) return knob("LN", 0) == 1 ? Lanes::kFilters : Lanes::kPositions;  // KNOB
   return cycles_with_position_lanes(g, a, cpu, layouts) <
                  cycles_with_filter_lanes(g, a, cpu, a.packs_ahead, layouts)
              ? Lanes::kPositions

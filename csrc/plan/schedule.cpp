@@ -19,6 +19,7 @@ constexpr Index kTransposedTerms = 64;
 constexpr Index kMaxMemoryBoundDepth = 192;
 // With groups along the lanes: enough that the halo is small, few enough to stay in L2.
 constexpr Index kDepthwiseBlockInputs = 1024;
+constexpr Index kMaxMemoryBoundTaps = 16, kWideSlabGroups = 256;
 // A stencil that copies nothing has units of about this many outputs.
 constexpr Index kStencilUnitOutputs = 16384;
 // Dot products take filters in register tiles, whose heights all divide this.
@@ -121,8 +122,15 @@ class Scheduler {
   }
 
   Index shape_group_lanes() {
-    s_.slab_groups = s_.panel_filters = panel_width(g_.groups, cpu_);
     s_.packs_ahead = a_.int8() || (a_.sum == Sum::kStencil && a_.packs_ahead);
+    s_.slab_groups = panel_width(g_.groups, cpu_);
+    // A small window waits for memory, which is faster in long runs.
+    if (a_.sum == Sum::kStencil && !s_.gathers && !layouts_.output_is_strided &&
+        g_.taps() <= kMaxMemoryBoundTaps) {
+      s_.slab_groups =
+          even_piece(ceil_div(g_.groups, cpu_.lanes), kWideSlabGroups / cpu_.lanes) * cpu_.lanes;
+    }
+    s_.panel_filters = s_.slab_groups;
     return kDepthwiseBlockInputs / g_.inputs_per_output();
   }
 
