@@ -2,6 +2,8 @@
 
 import os
 import platform
+import runpy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,34 +13,10 @@ from torch.utils.cpp_extension import BuildExtension, CppExtension, include_path
 CSRC = Path("csrc")
 TARGETS_DIR = CSRC / "kernels" / "targets"
 
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
-NEON_DOT = ["-march=armv8.2-a+dotprod"]
-X86_TARGETS = {
-    "avx512_bf16": [*AVX512, "-mavx512vnni", "-mavx512bf16"],
-    "avx512_vnni": [*AVX512, "-mavx512vnni"],
-    "avx512": AVX512,
-    "avx512_float64": AVX512,
-    "avx2_vnni": [*AVX2, "-mavxvnni"],
-    "avx2": AVX2,
-    "avx2_float64": AVX2,
-}
-# gcc's first scheduling pass makes the register tile spill. macOS ("arm64") has clang.
-TARGETS = {"portable": [], "portable_float64": []} | {
-    "x86_64": X86_TARGETS,
-    "aarch64": {"neon": ["-fno-schedule-insns"], "neon_dot": [*NEON_DOT, "-fno-schedule-insns"]},
-    "arm64": {"neon": [], "neon_dot": NEON_DOT},
-}.get(platform.machine(), {})
-
+_flags = runpy.run_path(str(CSRC / "flags.py"))
+TARGETS = _flags["targets"](platform.machine(), gcc=sys.platform == "linux" and "clang" not in os.environ.get("CXX", ""))
 FLAGS = [
-    "-std=c++20",
-    "-O3",
-    "-g0",
-    "-ffp-contract=fast",
-    "-fvisibility=hidden",
-    "-Wall",
-    "-Wextra",
-    "-Wno-missing-field-initializers",
+    *_flags["COMMON"],
     "-DTORCH_TARGET_VERSION=0x020a000000000000",  # the stable ABI of torch 2.10
     *(f"-isystem{path}" for path in include_paths()),  # so that their warnings are not ours
 ]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("reference")
+pytest.register_assert_rewrite("reference", "strategies")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
@@ -21,6 +21,17 @@ def repeatable_state():
     torch.manual_seed(0)
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def no_matrix_unit(monkeypatch):
+    """Keeps bfloat16 on our kernels, whatever the CPU."""
+    monkeypatch.setattr("torch_im2col._routing._aten_has_matrix_unit", lambda: False)
+
+
+@pytest.fixture
+def fresh_compiler():
+    torch.compiler.reset()
 
 
 @pytest.fixture

@@ -11,17 +11,24 @@ import torch_im2col
 PROMISED_ERROR = 5e-6
 
 
-def ours(weight):
-    return torch_im2col.conv1d if weight.dim() == 3 else torch_im2col.conv2d
+def function_name(weight, transposed):
+    return f"conv{'_transpose' * transposed}{weight.dim() - 2}d"
 
 
-def aten(weight):
-    return F.conv1d if weight.dim() == 3 else F.conv2d
+def ours(weight, transposed=False):
+    return getattr(torch_im2col, function_name(weight, transposed))
 
 
-def exact(x, weight, bias=None, *args, **kwargs):
-    bias = None if bias is None else bias.double()
-    return aten(weight)(x.double(), weight.double(), bias, *args, **kwargs)
+def aten(weight, transposed=False):
+    return getattr(F, function_name(weight, transposed))
+
+
+def in_float64(x):
+    return None if x is None else x.to(torch.float64, memory_format=torch.contiguous_format)
+
+
+def exact(x, weight, bias=None, *args, transposed=False, **kwargs):
+    return aten(weight, transposed)(*map(in_float64, (x, weight, bias)), *args, **kwargs)
 
 
 def assert_accurate(actual, expected):
@@ -40,7 +47,7 @@ def ops_run_by(function):
 def assert_runs_on_our_kernels(function):
     ops = ops_run_by(function)
     assert any(name.startswith("torch_im2col::") for name in ops)
-    assert not ops & {"aten::convolution", "aten::_convolution", "aten::mkldnn_convolution"}
+    assert not {name for name in ops if name.startswith("aten::") and "conv" in name}
 
 
 def assert_runs_on_aten(function):

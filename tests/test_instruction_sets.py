@@ -7,7 +7,7 @@ import pytest
 import torch_im2col
 from torch_im2col._extension import _C
 
-KERNEL_TESTS = ["properties", "oracles", "tiles", "functional", "limits", "quantized", "quantize"]
+KERNEL_TESTS = ["properties", "oracles", "tiles", "functional", "transposed", "quantized", "quantize"]
 OTHERS = [isa for isa in _C.supported_instruction_sets() if isa != torch_im2col.cpu_capability()]
 
 

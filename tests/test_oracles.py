@@ -1,6 +1,7 @@
 """PyTorch's and ONNX's own test cases."""
 
 import copy
+import functools
 from pathlib import Path
 
 import onnx
@@ -17,11 +18,14 @@ with torch.backends.__allow_nonbracketed_mutation():
     from torch.testing._internal.common_modules import module_db
 
 
+FUNCTIONS = ["conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d"]
+
+
 def op_info(name):
     return next(op for op in op_db if op.name == f"nn.functional.{name}")
 
 
-@pytest.mark.parametrize("name", ["conv1d", "conv2d"])
+@pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("noncontiguous", [False, True])
 def test_opinfo_samples(name, noncontiguous):
     samples = list(op_info(name).sample_inputs("cpu", torch.float32))
@@ -30,7 +34,17 @@ def test_opinfo_samples(name, noncontiguous):
         sample = sample.noncontiguous() if noncontiguous else sample
         args = sample.input, *sample.args
         actual = getattr(torch_im2col, name)(*args, **sample.kwargs)
-        assert_accurate(actual, exact(*args, **sample.kwargs))
+        assert_accurate(actual, exact(*args, transposed="transpose" in name, **sample.kwargs))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_gradcheck_and_gradgradcheck_on_opinfo_samples(name):
+    for sample in op_info(name).sample_inputs("cpu", torch.float64, requires_grad=True):
+        function = functools.partial(getattr(torch_im2col, name), **sample.kwargs)
+        args = sample.input, *sample.args
+        checks = {"check_batched_grad": True, "fast_mode": True}
+        assert torch.autograd.gradcheck(function, args, check_forward_ad=True, **checks)
+        assert torch.autograd.gradgradcheck(function, args, check_fwd_over_rev=True, **checks)
 
 
 @pytest.mark.parametrize("name", ["conv1d", "conv2d"])
@@ -47,7 +61,7 @@ def test_opinfo_errors(name):
                 getattr(torch_im2col, name)(sample.input, *sample.args, **sample.kwargs)
 
 
-@pytest.mark.parametrize("name", ["Conv1d", "Conv2d"])
+@pytest.mark.parametrize("name", ["Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"])
 def test_moduleinfo_samples(name):
     info = next(info for info in module_db if info.module_cls is getattr(torch.nn, name))
     samples = info.module_inputs_func(info, "cpu", torch.float32, False, False)
@@ -63,22 +77,16 @@ def test_moduleinfo_samples(name):
         assert_accurate(module(x), theirs.double()(x.double()))
 
 
-def onnx_cases():
-    """(graph, inputs, output) for each test of a lone 1-D or 2-D Conv node."""
-    cases = onnx_node_cases("Conv")
+def onnx_cases(operator):
+    """(input, weight, bias, attributes, output) for each test of a lone 1-D or 2-D node."""
+    cases = onnx_node_cases(operator)
     stored = Path(onnx.__file__).parent / "backend/test/data/pytorch-converted"
-    for folder in sorted(stored.glob("test_Conv[12]d*")):
+    for folder in sorted(stored.glob(f"test_{operator}[12]d*")):
         x, y = (
             numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/{name}_0.pb"))
             for name in ("input", "output")
         )
         cases.append((onnx.load(folder / "model.onnx").graph, [x], [y]))
-    return cases
-
-
-def test_onnx_conv_cases():
-    cases = onnx_cases()
-    assert len(cases) >= 20
     for graph, inputs, (expected,) in cases:
         (node,) = graph.node
         stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
@@ -87,6 +95,35 @@ def test_onnx_conv_cases():
             torch.tensor(stored[n] if n in stored else next(given)) for n in node.input
         )
         options = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        if x.dim() < 5:
+            yield x, weight, bias[0] if bias else None, options, torch.tensor(expected)
+
+
+def test_onnx_conv_transpose_cases():
+    cases = list(onnx_cases("ConvTranspose"))
+    assert len(cases) >= 10
+    for x, weight, bias, options, expected in cases:
+        rank = x.dim() - 2
+        stride, dilation = (options.get(key, [1] * rank) for key in ("strides", "dilations"))
+        pads, extra = options.get("pads", [0] * 2 * rank), options.get("output_padding", [0] * rank)
+        assert pads[:rank] == pads[rank:]
+        if "output_shape" in options:
+            extra = [
+                expected.shape[2 + d] - (x.shape[2 + d] - 1) * stride[d] - weight.shape[2 + d]
+                for d in range(rank)
+            ]
+        actual = ours(weight, True)(
+            x, weight, bias, stride, pads[:rank], extra, options.get("group", 1), dilation
+        )
+        if "auto_pad" in options:  # SAME_UPPER drops one output, at the end
+            actual = actual[..., :-1, :-1]
+        torch.testing.assert_close(actual, expected)
+
+
+def test_onnx_conv_cases():
+    cases = list(onnx_cases("Conv"))
+    assert len(cases) >= 20
+    for x, weight, bias, options, expected in cases:
         rank = x.dim() - 2
         stride, pads = options.get("strides", [1] * rank), options.get("pads", [0] * 2 * rank)
         if "auto_pad" in options:
@@ -100,10 +137,10 @@ def test_onnx_conv_cases():
         actual = ours(weight)(
             x,
             weight,
-            *bias or [None],
+            bias,
             stride,
             pads[:rank],
             options.get("dilations", 1),
             options.get("group", 1),
         )
-        torch.testing.assert_close(actual, torch.tensor(expected))
+        torch.testing.assert_close(actual, expected)

@@ -5,17 +5,14 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from reference import assert_accurate, assert_runs_on_our_kernels, exact
+from reference import assert_accurate, assert_runs_on_aten, assert_runs_on_our_kernels, exact
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
 
-from torch_im2col import Conv1d, Conv2d, conv1d, conv2d, convert, freeze
+from torch_im2col import Conv1d, Conv2d, conv1d, conv2d, convert, freeze, plan
 
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
 
 def small_model():
@@ -24,6 +21,7 @@ def small_model():
         nn.GELU(),
         nn.Conv1d(32, 16, 4, padding="same"),
         nn.Conv1d(16, 8, 3, stride=2, bias=False),
+        nn.ConvTranspose1d(8, 8, 5, stride=3, padding=1),
     )
 
 
@@ -35,6 +33,11 @@ def exact_output(model, x):
     ("x", "weight", "settings"),
     [
         (torch.randn(2, 4, 20), torch.randn(6, 2, 3), ([2], [1, 1], [2], 2)),
+        (
+            torch.randn(2, 4, 9),
+            torch.randn(4, 3, 5),
+            ([3], [1, 1], [1], 2, 0, False, 0, 0.0, 0.0, 0, False, [2]),
+        ),
         (torch.randn(20, 4), torch.randn(6, 4, 4), ([1], [1, 2], [1], 1, 1, True, 4)),
         (
             torch.randn(2, 9, 8, 4).movedim(-1, 1),
@@ -166,6 +169,28 @@ def test_autocast_casts_as_it_does_for_aten():
         raw = torch.ops.torch_im2col.conv(x.bfloat16(), weight, None, [1], [0, 0], [1], 1)
         torch.testing.assert_close([conv1d(x, weight), raw], [expected, expected])
     assert expected.dtype == torch.bfloat16
+
+
+@pytest.mark.usefixtures("no_matrix_unit")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_lands_on_our_kernels_and_a_frozen_layer_sees_edits(dtype):
+    model, x = freeze(nn.Conv1d(32, 32, 3)), torch.randn(2, 32, 50)
+    for _ in range(2):
+        expected = exact(*(t.to(dtype) for t in (x, model.weight, model.bias))).to(dtype)
+        with torch.autocast("cpu", dtype):
+            torch.testing.assert_close(model(x), expected)
+            assert_runs_on_our_kernels(lambda: model(x))
+        model.weight.mul_(-2)
+    assert_accurate(model(x), exact(x, model.weight, model.bias))
+
+
+def test_bfloat16_is_left_to_a_matrix_unit_and_the_plan_says_so(monkeypatch):
+    monkeypatch.setattr("torch_im2col._routing._aten_has_matrix_unit", lambda: True)
+    x, wide, thin = (torch.randn(n, 64, 9, dtype=torch.bfloat16) for n in (1, 64, 4))
+    assert plan(x.shape, wide.shape, dtype=x.dtype).algorithm == "aten"
+    assert_runs_on_aten(lambda: conv1d(x, wide))
+    assert plan(x.shape, thin.shape, dtype=x.dtype).algorithm != "aten"
+    assert_runs_on_our_kernels(lambda: conv1d(x, thin))
 
 
 def test_the_meta_device_gives_shapes_and_errors():

@@ -189,6 +189,43 @@ def test_bits_do_not_follow_the_thread_count(case, frozen):
     assert all(torch.equal(result, results[0]) for result in results)
 
 
+def weight_gradients(case, x, weight, grad, groups=1):
+    """Ours with the case's tiles, and the exact one."""
+    stride, padding, dilation, *_ = case.settings()
+    op = torch.ops.torch_im2col._conv_weight_gradient
+    wide = weight.double().requires_grad_()
+    (expected,) = torch.autograd.grad(case.exact(x, wide, None, groups), wide, grad.double())
+    return op(x, grad, weight.shape, stride, padding, dilation, groups, False, case.algorithm), expected
+
+
+@each(EVERY_TILE + MORE_SHAPES)
+def test_weight_gradients_match_float64(case):
+    x, weight, _ = case.layer(channels=38, filters=140, groups=2)
+    grad = torch.randn_like(case.run(x, weight, None, groups=2))
+    assert_accurate(*weight_gradients(case, x, weight, grad, groups=2))
+
+
+@each(EVERY_TILE)
+def test_a_masked_spike_stays_out_of_the_weight_gradient(case):
+    x, weight, _ = case.layer()
+    marks = torch.zeros_like(x)
+    marks[0, 5].view(-1)[torch.randperm(marks[0, 5].numel())[:4]] = 1
+    grad = torch.randn_like(case.run(x, weight, None))
+    grad[case.exact(marks, torch.ones_like(weight), None) > 0] = 0
+    assert_accurate(*weight_gradients(case, x + 1e6 * marks, weight, grad))
+
+
+@each(EVERY_TILE)
+@pytest.mark.parametrize("value", [3e38, torch.inf, torch.nan])
+def test_weight_gradients_are_not_finite_only_where_the_plain_sum_is_not(case, value):
+    x, weight, _ = case.layer()
+    grad = torch.randn_like(case.run(x, weight, None)) / 1e3
+    x[0, 5].view(-1)[0] = value
+    actual, expected = weight_gradients(case, x, weight, grad)
+    assert torch.equal(actual.isnan(), expected.isnan())
+    assert_accurate(actual[expected.isfinite()], expected[expected.isfinite()])
+
+
 def test_im2col_leaves_other_windows_bit_for_bit_alone():
     x, weight = torch.randn(1, 128, 2000), torch.randn(128, 128, 3)
     clean = torch_im2col.conv1d(x, weight, algorithm="im2col")

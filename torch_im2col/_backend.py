@@ -66,7 +66,10 @@ def compile_graph(
     for ours in (_aten_ops.convolution, _aten_ops.convolution_backward):
         op = getattr(aten, ours.__name__).default
         table[op] = _ours_first(ours, table.get(op))
+    # Dynamo has checked the inputs already, and a small model notices the second check.
     patches = {
+        "size_asserts": False,
+        "alignment_asserts": False,
         **(list_mode_options(mode) if mode else {}),
         **(options or {}),
         "joint_custom_pre_pass": _FuseConvolutions(),

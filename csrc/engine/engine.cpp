@@ -55,7 +55,8 @@ Layouts layouts_of(const Problem& p) {
           .input_row_stride = p.input.x == 1 ? p.input.channel : 0,
           .converts_input = narrow || p.input_activation.kind != Activation::kNone,
           .converts_weight = narrow,
-          .output_is_strided = narrow || (p.output.x != 1 && p.output.channel != 1)};
+          .output_step = narrow ? 0 : p.output.x,
+          .has_epilogue = p.activation.kind != Activation::kNone || p.scale.data != nullptr};
 }
 
 struct Question {
@@ -65,7 +66,7 @@ struct Question {
   Dtype dtype = Dtype::kFloat32;
   bool int8 = false;
   Index threads = 0;
-  Index v = knob("V", 0);  // KNOB
+
   bool operator==(const Question&) const = default;
 };
 

@@ -59,6 +59,18 @@ constexpr int zipped_lane(int lane) {
   return kHalf * kLanes / 2 + lane / 2 + lane % 2 * kLanes;
 }
 
+// `count` lanes, to every other element.
+IM2COL_INLINE void store_alternately(Real* to, Vec v, Index count) {
+#ifdef IM2COL_MASKED_STORES
+  store_even_lanes(to, shuffle<zipped_lane<0>>(v, v), min(2 * count, kLanes));
+  store_even_lanes(to + kLanes, shuffle<zipped_lane<1>>(v, v), max(2 * count - kLanes, 0));
+#else
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (lane < count) to[2 * lane] = v[lane];
+  }
+#endif
+}
+
 // Two contiguous columns, into rows that follow each other.
 template <class From, class To>
 void copy_zipping(const From* even, const From* odd, To* to, Index rows) {

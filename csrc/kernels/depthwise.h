@@ -29,7 +29,7 @@ class DepthwiseDriver {
 
   void compute(const Block& block, const Panel& panel) {
     const View& out = job_.output;
-    const bool in_place = can_store_directly(job_) && (by_group_ ? out.channel : out.x) == 1;
+    const bool in_place = s_.stores_in_place;
     Real* result = in_place ? out.at<Real>(first_output(job_, block, panel))
                             : buffer(scratch_, s_.workspace.result);
     BlockStrides to = block.output_rows(by_group_ ? s_.result_pitch : 1);
@@ -93,12 +93,13 @@ class DepthwiseDriver {
   }
 
   void run_by_position(const Stencil& s) const {
-    if (g_.y == Axis{}) return s.x.stride == 1 ? run_row_stencil<1>(s) : run_row_stencil<2>(s);
+    if (s.x.output_step == 1 && g_.y == Axis{})
+      return s.x.stride == 1 ? run_row_stencil<1>(s) : run_row_stencil<2>(s);
     const auto is_plain_3 = [](const Axis& axis) {
       return axis.kernel == 3 && axis.dilation == 1 && axis.stride <= 2;
     };
-    if (is_plain_3(g_.y) && is_plain_3(g_.x) && g_.y.stride == g_.x.stride &&
-        s_.y.phases * s_.x.phases == 1) {
+    if (s.x.output_step == 1 && is_plain_3(g_.y) && is_plain_3(g_.x) &&
+        g_.y.stride == g_.x.stride && s_.y.phases * s_.x.phases == 1) {
       return s.x.stride == 1 ? run_3x3_stencil<1>(s) : run_3x3_stencil<2>(s);
     }
     (s.x.stride == 1 ? run_stencil<PositionLanes<1>>

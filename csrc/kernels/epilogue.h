@@ -26,6 +26,22 @@ Real* load_bias(const Job& job, char* scratch, Index first, Index count) {
   return bias;
 }
 
+// An epilogue that is light enough for a microkernel to run in its registers, with filters along
+// the lanes. The residual has the strides of the kernel's results.
+struct Finish {
+  const Real* scale;
+  const Real* shift;
+  const Real* residual;
+  Real low;
+  Real high;
+
+  IM2COL_INLINE Vec operator()(Vec x, Index filter, Index offset, Index lanes) const {
+    if (scale != nullptr) x = fma(x, load(scale + filter), load(shift + filter));
+    if (residual != nullptr) x += load_first(residual + offset, lanes);
+    return bounded(x, low, high);
+  }
+};
+
 class Epilogue {
  public:
   Epilogue(const Job& job, char* scratch, Index first, Index filters)
@@ -40,6 +56,17 @@ class Epilogue {
   bool does_nothing() const {
     return job_.activation.kind == Activation::kNone && scale_ == nullptr &&
            job_.residual.data == nullptr;
+  }
+
+  bool is_light() const { return !does_nothing() && job_.activation.kind <= Activation::kClamp; }
+
+  // For results that go straight to this offset of the output.
+  Finish in_registers(Index offset) const {
+    constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+    const Activation& a = job_.activation;
+    const bool clamps = a.kind == Activation::kClamp;
+    return {scale_, shift_, job_.residual.data ? job_.residual.at<Real>(offset) : nullptr,
+            clamps ? Real(a.alpha) : -kInfinity, clamps ? Real(a.beta) : kInfinity};
   }
 
   // Whether neighbouring floats of a matrix, with a row for each position, are one filter's.

@@ -27,6 +27,7 @@ void multiply_plain(const Job& job, char* scratch, const Panel& panel, const Rea
                     Product p) {
   const Schedule& s = job.schedule;
   Real* chunk = buffer(scratch, s.workspace.weight_chunk);
+  Lookahead weights;
   p.columns = panel.filters;
   p.depth = job.geometry.depth() / Terms::kPerWord;
   p.a_depth = buffer<Index>(scratch, s.workspace.depth_offsets);
@@ -37,6 +38,10 @@ void multiply_plain(const Job& job, char* scratch, const Panel& panel, const Rea
              if (packed != nullptr) return select_packed(part, packed, first);
              Terms::pack(job, scratch, panel, first, part.depth, chunk);
              part.b = part.prefetch = chunk;
+             const Index next = (first + part.depth) * Terms::kPerWord,
+                         steps = part.rows / max_rows(panel.vectors()) * part.depth;
+             weights = Lookahead(job, panel, next, part.depth * Terms::kPerWord, steps);
+             part.lookahead = weights.empty() ? p.lookahead : &weights;
            });
 }
 
@@ -59,17 +64,24 @@ class FilterLanesDriver {
         can_store_directly(job_) && job_.output.channel == 1 && outputs_are_one_run(job_, block);
     Lookahead lookahead(job_, block, panel,
                         block.outputs() / max_rows(panel.vectors()) * job_.geometry.depth());
-    const Product p{.kernels = Terms::kernels(s_),
-                    .rows = block.outputs(),
-                    .a = input_,
-                    .a_rows = buffer<Index>(scratch_, s_.workspace.row_offsets),
-                    .c = in_place ? job_.output.at<Real>(first_output(job_, block, panel))
-                                  : buffer(scratch_, s_.workspace.result),
-                    .c_pitch = in_place ? job_.output.x : s_.result_pitch,
-                    .lookahead = lookahead.empty() ? nullptr : &lookahead};
+    const Index offset = first_output(job_, block, panel);
+    const Epilogue epilogue(job_, scratch_, panel.first, panel.filters);
+    const Finish finish = epilogue.in_registers(offset);
+    const bool finishes = in_place && epilogue.is_light() && s_.lanes == Lanes::kFilters &&
+                          job_.geometry.depth() <= kBlocksInStretch * job_.algorithm.sum_block;
+    const Product p{
+        .kernels = Terms::kernels(s_),
+        .rows = block.outputs(),
+        .a = input_,
+        .a_rows = buffer<Index>(scratch_, s_.workspace.row_offsets),
+        .c = in_place ? job_.output.at<Real>(offset) : buffer(scratch_, s_.workspace.result),
+        .c_pitch = in_place ? job_.output.x : s_.result_pitch,
+        .finish = finishes ? &finish : nullptr,
+        .lookahead = lookahead.empty() ? nullptr : &lookahead};
     load_bias(job_, scratch_, panel.first, panel.filters);
     multiply_plain<Terms>(job_, scratch_, panel, panel.packed, p);
-    deliver(job_, scratch_, block, panel, panel.filters, p.c, block.output_rows(p.c_pitch));
+    if (!finishes)
+      deliver(job_, scratch_, block, panel, panel.filters, p.c, block.output_rows(p.c_pitch));
   }
 
  private:

@@ -51,6 +51,7 @@ struct Product {
 
   Real* c = nullptr;
   Index c_pitch = 0;
+  const Finish* finish = nullptr;  // only for kPitchedB in floating point
 
   // Memory that is needed next, fetched a little with each step of the sum.
   const Real* prefetch = nullptr;
@@ -88,6 +89,17 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
     });
     const Real* b_row = p.b;
     const Index *a_depth = p.a_depth, *b_depth = p.b_depth, *const end = a_depth + depth;
+    const Finish* const finish =
+        kForm == Form::kPitchedB && std::is_same_v<V, Vec> ? p.finish : nullptr;
+    if (finish != nullptr) {
+      for (Index i = 0, offset = row * c_pitch; i < kRows; ++i, offset += c_pitch) {
+        unroll<ceil_div(kVectors * kLanes, kLineReals)>([&](auto line) IM2COL_LAMBDA {
+          __builtin_prefetch(p.c + offset + line * kLineReals, 1, 2);
+          if (finish->residual != nullptr)
+            __builtin_prefetch(finish->residual + offset + line * kLineReals, 0, 2);
+        });
+      }
+    }
     if (kIndexedB && p.c_ahead > 0) {
       const Real* c = p.c + row * c_pitch + p.c_ahead;
       for (int i = 0; i < kRows; ++i, c += c_pitch) {
@@ -170,6 +182,15 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         addend += addend_pitch;
       });
     }
+    if (finish != nullptr) {
+      const Finish f = *finish;
+      unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+          sums[i][j] = (V)f((Vec)sums[i][j], j * kLanes, (row + i) * c_pitch + j * kLanes,
+                            j == kVectors - 1 ? last_lanes : kLanes);
+        });
+      });
+    }
     Real* c = p.c + row * c_pitch;
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
       unroll<kVectors - 1>([&](auto j) IM2COL_LAMBDA { store(c + j * kLanes, (Vec)sums[i][j]); });
@@ -218,13 +239,16 @@ void multiply_block(const Product& p) {
   by_rows[height - 1](p, taller * (height + 1), tiles - taller, step);
 }
 
+constexpr Index kBlocksInStretch = 32;
+
 // A whole sum, in blocks of `block` terms that each start from zero. Very long sums get a third
 // level, so that the error never grows with more than a few dozen additions.
-// `select(p, first)` points b at the terms from `first` on. `partial` holds whole vectors.
+// `select(p, first)` points b at the terms from `first` on. `partial` holds whole vectors. Only a
+// sum of one stretch may have a `finish`.
 template <class SelectB>
 IM2COL_INLINE void multiply(const Product& whole, Index block, Real* partial, Index partial_pitch,
                             SelectB select) {
-  const Index stretch = whole.kernels->exact ? whole.depth : 32 * block;
+  const Index stretch = whole.kernels->exact ? whole.depth : kBlocksInStretch * block;
   Product p = whole;
   for (Index begin = 0; begin < whole.depth; begin += stretch) {
     const Index end = min(begin + stretch, whole.depth);
@@ -234,6 +258,7 @@ IM2COL_INLINE void multiply(const Product& whole, Index block, Real* partial, In
       p.a_depth = whole.a_depth + first;
       p.c = finishes ? whole.c : partial;
       p.c_pitch = finishes ? whole.c_pitch : partial_pitch;
+      p.finish = finishes ? whole.finish : nullptr;
       select(p, first);
       multiply_block(p);
       p.addend = partial;

@@ -1,6 +1,6 @@
 // With channels first, gather and scatter touch a short run of each channel, which hardware
 // prefetchers follow badly. This lists the runs that a unit will write and that the next block will
-// read, and the GEMM prefetches them as it goes.
+// read, and the GEMM prefetches them as it goes. The same goes for the next chunk of a live weight.
 #pragma once
 
 #include "kernels/scatter.h"
@@ -17,6 +17,29 @@ struct Run {
 
 class Lookahead {
  public:
+  Lookahead() = default;
+
+  // Terms [first, first + count) of a panel of the plain weight. Past its end are the next panel's.
+  Lookahead(const Job& job, const Panel& panel, Index first, Index count, Index steps) {
+    const Geometry& g = job.geometry;
+    const View& w = job.weight;
+    if (!job.schedule.fetches_weights) return;
+    const Index filter = panel.first + (first >= g.depth()) * panel.filters,
+                channel = first % g.depth() / g.taps();
+    const Index bytes = bytes_of(w.dtype),
+                origin = filter_offset(job, filter / g.phases()) + channel * w.channel;
+    // A run is one filter, or in a transposed weight one channel.
+    const bool by_channel = w.channel > w.image;
+    const Index floats =
+        (by_channel ? panel.filters / g.phases() * w.image : count / g.taps() * w.channel) * bytes /
+        sizeof(Real);
+    input_ = {w.moved(origin).at<Real>(), max(w.channel, w.image) * bytes / Index{sizeof(Real)},
+              by_channel ? count / g.taps() : panel.filters};
+    run_steps_ = min(job.algorithm.sum_block, max(count / g.taps(), 1));
+    while (run_steps_ > kMinRunSteps / 2 && run_steps_ * input_.count > steps) run_steps_ /= 2;
+    input_.step = min(ceil_div(floats, run_steps_), 2 * kLineReals);
+  }
+
   // The unit's GEMMs have `steps` steps in all, over all their register tiles.
   Lookahead(const Job& job, const Block& block, const Panel& panel, Index steps)
       : run_steps_(job.algorithm.sum_block) {
@@ -73,7 +96,7 @@ class Lookahead {
   };
   Runs output_;
   Runs input_;
-  Index run_steps_;
+  Index run_steps_ = 0;
 };
 
 }  // namespace

@@ -132,7 +132,11 @@ void run_stencil_tiles(const Stencil& stencil) {
     Real* to =
         s.output + group * s.output_group + first_row * y.output_step + column * x.output_step;
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-      store_first(to, sums[i] + bias, lanes);
+      if (kByPosition && kStride == 0 && x.output_step == 2) {
+        store_alternately(to, sums[i] + bias, lanes);
+      } else {
+        store_first(to, sums[i] + bias, lanes);
+      }
       to += y.output_step;
       keep_in_register(to);
     });
@@ -156,7 +160,8 @@ void run_stencil(const Stencil& s, bool rows_are_even) {
     kByRows[even_piece(s.y.outputs, kStencilRows) - 1](s);
   };
   const std::make_integer_sequence<int, kStencilRows> heights;
-  const bool slides = rows_are_even && s.y.dilation == 1 && s.y.kernel > 2;
+  const bool slides = rows_are_even && (Along::kPositions == 1 || s.x.output_step == 1) &&
+                      s.y.dilation == 1 && s.y.kernel > 2;
   if (slides && s.y.stride == 1) return run.template operator()<1>(heights);
   if (slides && s.y.stride == 2) return run.template operator()<2>(heights);
   run.template operator()<0>(heights);

@@ -33,9 +33,9 @@ class TiledDriver {
  private:
   void multiply_points(const Block& block, const Panel& panel) {
     const Index tiles = tiles_.tiles(block);
-    Lookahead lookahead(
-        job_, block, panel,
-        tiles / max_rows(panel.vectors()) * a_.points() * a_.slices() * g_.channels);
+    const Index steps =
+        ceil_div(tiles, max_rows(panel.vectors())) * a_.points() * a_.slices() * g_.channels;
+    Lookahead lookahead(job_, block, panel, steps);
     const SliceOrder order(a_);
     const Index pitch = s_.panel_filters;
     for (Index first = 0; first < g_.channels; first += a_.chunk_channels) {
@@ -55,6 +55,12 @@ class TiledDriver {
                 .c = buffer(scratch_, w_.products),
                 .c_pitch = pitch,
                 .lookahead = lookahead.empty() ? nullptr : &lookahead};
+      Lookahead next_chunk;
+      if (panel.packed == nullptr) {
+        next_chunk = Lookahead(job_, panel, (first + channels) * g_.taps(),
+                               a_.chunk_channels * g_.taps(), steps / g_.channels * channels);
+        if (!next_chunk.empty()) p.lookahead = &next_chunk;
+      }
       const Index* offsets = tiles_.chunk_offsets(channels);
       for (Index y_point = 0; y_point < a_.y.points; ++y_point) {
         for (Index x_point = 0; x_point < a_.x.points; ++x_point) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 
 #define IM2COL_INLINE [[gnu::always_inline]] inline
 
@@ -24,10 +23,6 @@ IM2COL_INLINE constexpr Index even_piece(Index total, Index limit) {
   return ceil_div(total, ceil_div(total, max(limit, 1)));
 }
 
-inline Index knob(const char* n, Index d) {
-  const char* v = std::getenv(n);
-  return v ? std::atol(v) : d;
-}  // KNOB
 constexpr Index kLineBytes = 64;
 constexpr Index kLineFloats = kLineBytes / sizeof(float);
 constexpr Index kPageFloats = 4096 / sizeof(float);

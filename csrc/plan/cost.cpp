@@ -182,7 +182,7 @@ Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layout
     return Lanes::kGroups;
   }
   if (a.sum == Sum::kStencil) return Lanes::kPositions;
-  if (knob("LN", 0)) return knob("LN", 0) == 1 ? Lanes::kFilters : Lanes::kPositions;  // KNOB
+
   return cycles_with_position_lanes(g, a, cpu, layouts) <
                  cycles_with_filter_lanes(g, a, cpu, a.packs_ahead, layouts)
              ? Lanes::kPositions

@@ -114,6 +114,7 @@ class Scheduler {
     s_.packs_ahead = a_.packs_ahead;
     s_.looks_ahead = !a_.int8() && !layouts_.converts_weight && activations_outgrow_l2() &&
                      packed_bytes(g_, a_, cpu_) / g_.groups <= kMaxHardwarePrefetchedBytes;
+    s_.fetches_weights = !a_.packs_ahead && weights_outgrow_l2(g_, cpu_);
     // Bytes make short runs, so a short sum takes longer ones.
     if (a_.int8() && g_.depth() <= 32) return 2 * kMaxBlockPositions;
     const Index rows = block_rows(g_, a_, cpu_);
@@ -125,7 +126,7 @@ class Scheduler {
     s_.packs_ahead = a_.int8() || (a_.sum == Sum::kStencil && a_.packs_ahead);
     s_.slab_groups = panel_width(g_.groups, cpu_);
     // A small window waits for memory, which is faster in long runs.
-    if (a_.sum == Sum::kStencil && !s_.gathers && !layouts_.output_is_strided &&
+    if (a_.sum == Sum::kStencil && !s_.gathers && s_.stores_in_place &&
         g_.taps() <= kMaxMemoryBoundTaps) {
       s_.slab_groups =
           even_piece(ceil_div(g_.groups, cpu_.lanes), kWideSlabGroups / cpu_.lanes) * cpu_.lanes;
@@ -149,8 +150,13 @@ class Scheduler {
   }
 
   Index shape_stencil() {
+    const Index step = layouts_.output_step;
+    // A step of 2 is one phase of a transposed convolution.
+    s_.stores_in_place = s_.lanes == Lanes::kGroups
+                             ? step > 0 && layouts_.output_channels_last
+                             : step == 1 || (step == 2 && !layouts_.has_epilogue && g_.y != Axis{});
     if (s_.lanes == Lanes::kGroups) return shape_group_lanes();
-    const bool in_place = !s_.gathers && !layouts_.output_is_strided;
+    const bool in_place = !s_.gathers && s_.stores_in_place;
     const Index rows =
         in_place ? kStencilUnitOutputs : kDepthwiseBlockInputs / g_.inputs_per_output();
     const Index planes = in_place ? kStencilUnitOutputs / (g_.y.output * g_.x.output) : cpu_.lanes;

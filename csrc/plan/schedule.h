@@ -100,7 +100,8 @@ struct Layouts {
   Index input_row_stride = 0;   // between channels, if neighbouring positions are contiguous
   bool converts_input = false;  // to another type, or by an activation
   bool converts_weight = false;
-  bool output_is_strided = false;  // or of another type, so that no kernel stores to it directly
+  Index output_step = 1;  // between positions, or 0 if no kernel can store there directly
+  bool has_epilogue = false;
   bool operator==(const Layouts&) const = default;
 };
 
@@ -120,8 +121,10 @@ struct Schedule {
   // last.
   bool phases_innermost = false;
 
-  bool gathers = true;       // false: the input already is the matrix
-  bool looks_ahead = false;  // the GEMM prefetches activations, since the weights stay cached
+  bool gathers = true;           // false: the input already is the matrix
+  bool looks_ahead = false;      // the GEMM prefetches activations, since the weights stay cached
+  bool fetches_weights = false;  // or the next chunk of a live weight
+  bool stores_in_place = false;  // set for a stencil alone
   BlockStrides staged;
   Index staged_positions = 0;
   Index staged_floats = 0;

@@ -1,0 +1,88 @@
+"""Builds `check.cpp` in several ways, with warnings as errors, and runs it natively and emulated.
+
+Needs x86-64 Linux, ninja, and Debian's clang, g++-aarch64-linux-gnu and qemu-user.
+"""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+FLAGS = runpy.run_path(str(ROOT / "csrc" / "flags.py"))
+SOURCES = [*ROOT.glob("csrc/plan/*.cpp"), *ROOT.glob("csrc/engine/*.cpp"), ROOT / "tests/kernels/check.cpp"]
+SANITIZERS = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+@dataclass
+class Build:
+    compiler: str
+    machine: str = "x86_64"
+    flags: list = field(default_factory=list)
+    # For each emulated CPU, the instruction set that it must pick.
+    emulated: dict = field(default_factory=dict)
+    # These differ from the others in one instruction, so they can be left out to save time.
+    without: tuple = ()
+
+
+BUILDS = {
+    "gcc": Build("g++", emulated={"Nehalem": "portable", "Haswell": "avx2"}),
+    "clang": Build("clang++", without=("avx512_vnni", "avx512", "avx2_vnni")),
+    "sanitized": Build("clang++", flags=SANITIZERS, without=("avx512_vnni", "avx512", "avx2_vnni")),
+    "arm": Build("aarch64-linux-gnu-g++", "aarch64", ["-static"], {"cortex-a53": "neon", "neoverse-n1": "neon_dot"}),
+}
+
+
+def output_of(*command, **environment):
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def compile_program(folder, build):
+    targets = FLAGS["targets"](build.machine, gcc=build.compiler != "clang++")
+    files = dict.fromkeys(SOURCES, ())
+    files |= {ROOT / f"csrc/kernels/targets/{name}.cpp": flags for name, flags in targets.items() if name not in build.without}
+    command = " ".join([build.compiler, *FLAGS["COMMON"], "-Werror", f"-I{ROOT}/csrc", *build.flags])
+    link = "-no-pie -Wl,--unresolved-symbols=ignore-in-object-files" if build.without else ""
+    lines = [
+        f"rule compile\n command = {command} $flags -MMD -MF $out.d -c $in -o $out\n depfile = $out.d",
+        f"rule link\n command = {command} {link} $in -o $out",
+        *(f"build {file.stem}.o: compile {file}\n flags = {' '.join(flags)}" for file, flags in files.items()),
+        f"build check: link {' '.join(f'{file.stem}.o' for file in files)}",
+    ]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "build.ninja").write_text("\n".join(lines) + "\n")
+    output_of("ninja", "-C", folder, f"-j{os.cpu_count()}")
+    return [folder / f"{name}.o" for name in targets if name not in build.without]
+
+
+def require_no_shared_functions(objects):
+    """Or the linker could hand one instruction set's copy of a function to a CPU that lacks it."""
+    symbols = output_of("nm", "--demangle", "--extern-only", "--defined-only", *objects)
+    if shared := re.findall(r"^[0-9a-f]+ [TW] (?!__clang_call_terminate)(.*)", symbols, re.M):
+        sys.exit(f"an instruction set's object exports functions: {shared}")
+
+
+def main():
+    for name in sys.argv[1:] or BUILDS:
+        build, folder = BUILDS[name], ROOT / "build" / "kernels" / name
+        objects, program = compile_program(folder, build), folder / "check"
+        if build.flags != SANITIZERS:
+            require_no_shared_functions(objects)
+        for isa in output_of(program).split() if build.machine == "x86_64" else ():
+            if isa not in build.without:
+                print(name, output_of(program, "1500", TORCH_IM2COL_ISA=isa), end="", flush=True)
+        for cpu, isa in build.emulated.items():
+            printed = output_of(f"qemu-{build.machine}", "-cpu", cpu, program, "300", TORCH_IM2COL_ISA="")
+            print(name, cpu, printed, end="", flush=True)
+            if not printed.startswith(f"{isa}:"):
+                sys.exit(f"{cpu} should have picked {isa}")
+
+
+if __name__ == "__main__":
+    main()
