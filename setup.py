@@ -14,7 +14,9 @@ CSRC = Path("csrc")
 TARGETS_DIR = CSRC / "kernels" / "targets"
 
 _flags = runpy.run_path(str(CSRC / "flags.py"))
-TARGETS = _flags["targets"](platform.machine(), gcc=sys.platform == "linux" and "clang" not in os.environ.get("CXX", ""))
+TARGETS = _flags["targets"](
+    platform.machine(), gcc=sys.platform == "linux" and "clang" not in os.environ.get("CXX", "")
+)
 FLAGS = [
     *_flags["COMMON"],
     "-DTORCH_TARGET_VERSION=0x020a000000000000",  # the stable ABI of torch 2.10

@@ -9,6 +9,7 @@ COMMON = [
     "-Wall",
     "-Wextra",
     "-Wno-missing-field-initializers",
+    "-Wno-unused-function",  # the kernels' headers have internal linkage, and a target uses some
 ]
 
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
@@ -27,6 +28,10 @@ ARM = {"neon": [], "neon_dot": ["-march=armv8.2-a+dotprod"]}
 
 def targets(machine: str, gcc: bool) -> dict[str, list[str]]:
     arm = machine in ("aarch64", "arm64")
-    chosen = {**(ARM if arm else X86 if machine == "x86_64" else {}), "portable": [], "portable_float64": []}
+    chosen = {
+        **(ARM if arm else X86 if machine == "x86_64" else {}),
+        "portable": [],
+        "portable_float64": [],
+    }
     # On Arm, gcc's first scheduling pass makes the register tile spill.
     return {name: flags + ["-fno-schedule-insns"] * (arm and gcc) for name, flags in chosen.items()}

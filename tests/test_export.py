@@ -72,8 +72,9 @@ def test_scripting_is_refused_with_the_way_out(prepare):
 def test_save_pretrained_round_trips(prepare, tmp_path):
     import transformers
 
-    config = transformers.EncodecConfig(num_filters=4, hidden_size=16, codebook_size=16)
-    model, x = transformers.EncodecModel(config).eval(), torch.randn(1, 1, 2000)
-    expected = copy.deepcopy(model).double().encoder(x.double())
-    prepare(model).save_pretrained(tmp_path)
-    assert_accurate(transformers.EncodecModel.from_pretrained(tmp_path).encoder(x), expected)
+    config = transformers.SpeechT5HifiGanConfig(upsample_initial_channel=32, initializer_range=0.1)
+    model, x = transformers.SpeechT5HifiGan(config).eval(), torch.randn(1, 9, 80)
+    expected = model(x)
+    prepare(model)(x)
+    model.save_pretrained(tmp_path)
+    assert torch.equal(transformers.SpeechT5HifiGan.from_pretrained(tmp_path)(x), expected)

@@ -7,13 +7,16 @@ import pytest
 import torch_im2col
 from torch_im2col._extension import _C
 
-KERNEL_TESTS = ["properties", "oracles", "tiles", "functional", "transposed", "quantized", "quantize"]
+FLOAT_TESTS = ["properties", "oracles", "tiles", "functional", "transposed"]
+INT8_TESTS = ["quantized", "quantize"]
 OTHERS = [isa for isa in _C.supported_instruction_sets() if isa != torch_im2col.cpu_capability()]
 
 
 @pytest.mark.parametrize("isa", OTHERS)
 def test_the_kernels_pass_on(isa, python):
-    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in KERNEL_TESTS]
+    # A name with a suffix has the float kernels of the name without.
+    names = INT8_TESTS if "_" in isa else FLOAT_TESTS + INT8_TESTS
+    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in names]
     code = f"""
         import sys, pytest, torch_im2col
         assert torch_im2col.cpu_capability() == {isa!r}

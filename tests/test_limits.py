@@ -156,7 +156,11 @@ def test_raw_ops_either_refuse_or_give_finite_results(data):
         return torch.full((count + 64,), torch.nan)[32 : 32 + count].view(shape).fill_(1)
 
     def numbers(count):
-        return data.draw(st.lists(NUMBERS, min_size=count, max_size=count + data.draw(st.sampled_from([0] * 19 + [1]))))
+        return data.draw(
+            st.lists(
+                NUMBERS, min_size=count, max_size=count + data.draw(st.sampled_from([0] * 19 + [1]))
+            )
+        )
 
     groups = data.draw(st.sampled_from([1, 1, 1, 16, 16, 0, 2**62]))
     x, weight = ones(2, 16, *[9] * rank), ones(16, 1 if groups == 16 else 16, *[3] * rank)
@@ -166,16 +170,38 @@ def test_raw_ops_either_refuse_or_give_finite_results(data):
     other = torch_im2col.freeze(torch.nn.Conv1d(16, 16, 3))
     other(torch.ones(1, 16, 9))
     snapshot = data.draw(st.sampled_from([None, other._im2col_snapshot.number, torch.tensor(-5)]))
-    mode, extra = data.draw(st.sampled_from([(0, 0), (0, 0), (0, rank), (1, 0), (2, 0), (3, 0), (4, 0)]))
-    args = x, weight, None, *sizes, mode, False, 0, 0.0, 0.0, algorithm, False, [0] * extra, snapshot
+    mode, extra = data.draw(
+        st.sampled_from([(0, 0), (0, 0), (0, rank), (1, 0), (2, 0), (3, 0), (4, 0)])
+    )
+    args = (
+        x,
+        weight,
+        None,
+        *sizes,
+        mode,
+        False,
+        0,
+        0.0,
+        0.0,
+        algorithm,
+        False,
+        [0] * extra,
+        snapshot,
+    )
     try:
-        meta = torch.ops.torch_im2col.conv(*(a.to("meta") if isinstance(a, torch.Tensor) else a for a in args))
+        meta = torch.ops.torch_im2col.conv(
+            *(a.to("meta") if isinstance(a, torch.Tensor) else a for a in args)
+        )
     except RuntimeError:
         meta = None
     assume(meta is None or meta.numel() < 10**6)
     try:
         y = torch.ops.torch_im2col.conv(*args)
-        gradient = y if extra else torch.ops.torch_im2col._conv_weight_gradient(x, y, weight.shape, *sizes, False, 0)
+        gradient = (
+            y
+            if extra
+            else torch.ops.torch_im2col._conv_weight_gradient(x, y, weight.shape, *sizes, False, 0)
+        )
     except RuntimeError:
         assert meta is None or algorithm > 1
         return

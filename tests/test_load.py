@@ -12,7 +12,11 @@ import torch_im2col
 
 def frozen_model():
     torch.manual_seed(0)
-    return torch_im2col.freeze(nn.Sequential(nn.Conv1d(32, 64, 7), nn.ConvTranspose1d(64, 48, 5, 2), nn.Conv1d(48, 48, 3, groups=48)))
+    return torch_im2col.freeze(
+        nn.Sequential(
+            nn.Conv1d(32, 64, 7), nn.ConvTranspose1d(64, 48, 5, 2), nn.Conv1d(48, 48, 3, groups=48)
+        )
+    )
 
 
 def test_many_threads_make_a_frozen_models_first_calls_while_the_thread_count_changes():

@@ -195,7 +195,9 @@ def weight_gradients(case, x, weight, grad, groups=1):
     op = torch.ops.torch_im2col._conv_weight_gradient
     wide = weight.double().requires_grad_()
     (expected,) = torch.autograd.grad(case.exact(x, wide, None, groups), wide, grad.double())
-    return op(x, grad, weight.shape, stride, padding, dilation, groups, False, case.algorithm), expected
+    return op(
+        x, grad, weight.shape, stride, padding, dilation, groups, False, case.algorithm
+    ), expected
 
 
 @each(EVERY_TILE + MORE_SHAPES)

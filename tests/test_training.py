@@ -2,6 +2,7 @@
 
 import copy
 import os
+import socket
 import subprocess
 import sys
 from functools import partial
@@ -238,20 +239,21 @@ def test_two_processes_get_the_gradients_of_one(tmp_path):
     example = Path(__file__).parents[1] / "examples" / "train_distributed.py"
 
     def gradients(processes):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
         launch = [
             "-m",
             "torch.distributed.run",
             f"--nproc-per-node={processes}",
-            "--rdzv-backend=c10d",
-            "--rdzv-endpoint=127.0.0.1:0",
-            "--local-addr=127.0.0.1",
+            "--master-addr=127.0.0.1",
+            f"--master-port={port}",
         ]
         options = ["--steps=1", f"--save-gradients={tmp_path / 'gradients.pt'}"]
         loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
         subprocess.run(
             [sys.executable, *launch, example, *options],
             check=True,
-            timeout=300,
+            timeout=100,
             env=os.environ | loopback,
         )
         return torch.load(tmp_path / "gradients.pt")

@@ -16,31 +16,36 @@ thread_local Buffer live_packed;
 
 struct Target {
   const char* name;
-  const KernelTable& kernels;
-  const KernelTable& float64_kernels;
+  const FloatKernels& float32;
+  const FloatKernels& float64;
+  const Kernels& int8;
+  const Kernels* bfloat16 = nullptr;
 };
 
 constexpr Target kTargets[] = {
 #if defined(__x86_64__)
-    {"avx512_bf16", kAvx512Bf16Kernels, kAvx512Float64Kernels},
-    {"avx512_vnni", kAvx512VnniKernels, kAvx512Float64Kernels},
-    {"avx512", kAvx512Kernels, kAvx512Float64Kernels},
-    {"avx2_vnni", kAvx2VnniKernels, kAvx2Float64Kernels},
-    {"avx2", kAvx2Kernels, kAvx2Float64Kernels},
+    {"avx512_bf16", kAvx512Float32, kAvx512Float64, kAvx512VnniInt8, &kAvx512Bfloat16},
+    {"avx512_vnni", kAvx512Float32, kAvx512Float64, kAvx512VnniInt8},
+    {"avx512", kAvx512Float32, kAvx512Float64, kAvx512Int8},
+    {"avx2_vnni", kAvx2Float32, kAvx2Float64, kAvx2VnniInt8},
+    {"avx2", kAvx2Float32, kAvx2Float64, kAvx2Int8},
 #elif defined(__aarch64__)
-    {"neon_dot", kNeonDotKernels, kPortableFloat64Kernels},
-    {"neon", kNeonKernels, kPortableFloat64Kernels},
+    {"neon_dot", kNeonFloat32, kPortableFloat64, kNeonDotInt8},
+    {"neon", kNeonFloat32, kPortableFloat64, kNeonInt8},
 #endif
-    {"portable", kPortableKernels, kPortableFloat64Kernels},
+    {"portable", kPortableFloat32, kPortableFloat64, kPortableInt8},
 };
 
 Machine make_machine(bool float64) {
   const std::string name = choose_instruction_set();
   const Target& target = *std::ranges::find(kTargets, name, &Target::name);
-  const KernelTable& kernels = float64 ? target.float64_kernels : target.kernels;
-  Machine machine{name, kernels, kernels.cpu};
-  machine.cpu.l2_bytes = l2_cache_bytes();
-  return machine;
+  const FloatKernels& floats = float64 ? target.float64 : target.float32;
+  return {name,
+          floats,
+          target.int8,
+          target.bfloat16,
+          {floats.lanes, floats.panel_floats, target.int8.word_channels, target.bfloat16 != nullptr,
+           floats.real_bytes, l2_cache_bytes()}};
 }
 
 bool channels_innermost(const View& view, const Axis& x) {
@@ -121,10 +126,13 @@ std::vector<Job> make_jobs(const Problem& problem, Request request, Index thread
 }
 
 void run_job(Job& job, PackedForms* forms, ThreadPool pool) {
-  const KernelTable& kernels = machine(job.input.dtype).kernels;
+  const Machine& m = machine(job.input.dtype);
+  const Kernels& kernels = job.algorithm.int8()                  ? m.int8
+                           : job.algorithm.sum == Sum::kBfloat16 ? *m.bfloat16
+                                                                 : m.floats;
   const Schedule& s = job.schedule;
   const auto pack = [&](Buffer& buffer) {
-    job.packed = buffer.reserve(s.packed_floats() * kernels.cpu.real_bytes);
+    job.packed = buffer.reserve(s.packed_floats() * m.cpu.real_bytes);
     run_units(kernels.pack, job, s.slabs * s.panels, pool);
   };
   if (s.packs_ahead && forms != nullptr) {
@@ -147,9 +155,9 @@ void run_weight_gradient(const Problem& problem, Index algorithm, Index threads,
     const Index units = plan.chunks() * plan.partitions;
     if (plan.partitions > 1)
       job.packed = live_packed.reserve(units * plan.chunk_floats() * m.cpu.real_bytes);
-    run_units(m.kernels.sum_gradient, job, units, pool);
+    run_units(m.floats.sum_gradient, job, units, pool);
     if (plan.partitions > 1)
-      run_units(m.kernels.join_partitions, job, plan.chunks() * plan.schedule.panels, pool);
+      run_units(m.floats.join_partitions, job, plan.chunks() * plan.schedule.panels, pool);
   }
   live_packed.trim(kKeptPackedBytes);
 }

@@ -11,7 +11,9 @@ namespace im2col {
 
 struct Machine {
   std::string instruction_set;
-  const KernelTable& kernels;
+  const FloatKernels& floats;
+  const Kernels& int8;
+  const Kernels* bfloat16;  // null without a dot instruction
   Cpu cpu;
 };
 

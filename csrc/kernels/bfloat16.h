@@ -2,8 +2,8 @@
 // two neighbouring channels are joined in one word.
 #pragma once
 
-#include "kernels/gemm.h"
-#include "kernels/pack.h"
+#include "kernels/driving.h"
+#include "kernels/filter_lanes.h"
 
 namespace im2col {
 namespace {
@@ -29,7 +29,7 @@ void pack_words(const Job& job, char* scratch, const Panel& panel, Index first, 
   }
 }
 
-void pack_bfloat16_panel(const Job& job, char* scratch, const Panel& panel) {
+void pack_bfloat16_panel(const Job& job, char* scratch, Index, const Panel& panel) {
   const Index words = job.geometry.depth() / 2, block = job.algorithm.sum_block;
   for (Index first = 0; first < words; first += block) {
     pack_words(job, scratch, panel, first, min(block, words - first),
@@ -63,6 +63,10 @@ struct Bfloat16Terms {
     for (Index i = 0, count = block.outputs(); i < count; ++i) windows[i] >>= 1;
   }
 };
+
+constexpr Kernels kBfloat16Kernels{pack<pack_bfloat16_panel>,
+                                   drive<FilterLanesDriver<Bfloat16Terms>>, spin<Bfloat16Math>,
+                                   Bfloat16Terms::kPerWord};
 
 }  // namespace
 }  // namespace im2col

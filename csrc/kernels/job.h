@@ -1,4 +1,4 @@
-// What the kernels are given, and the one table that each instruction set exports.
+// What the kernels are given, and the tables that each instruction set exports.
 #pragma once
 
 #include "plan/gradient.h"
@@ -108,22 +108,29 @@ class UnitQueue {
 
 using Kernel = void (*)(const Job& job, char* scratch, UnitQueue& units);
 
-struct KernelTable {
-  Cpu cpu;  // less what only the running machine can tell
+// For one kind of arithmetic.
+struct Kernels {
   // Fills `job.packed`. A unit is one panel of one slab.
   Kernel pack;
   Kernel convolve;
+  // Does nothing but independent FMAs, to measure the core's peak. Returns how many it did.
+  double (*spin_fmas)(Index rounds);
+  Index word_channels;  // that one lane multiplies in each
+};
+
+struct FloatKernels : Kernels {
+  Index lanes;
+  Index panel_floats;
+  Index real_bytes;
   // These two take a GradientJob. A unit is a partition of a chunk, and then a panel of a chunk.
   Kernel sum_gradient;
   Kernel join_partitions;
-  // Does nothing but independent FMAs, to measure the core's peak. Returns how many it did.
-  double (*spin_fmas)(Index rounds, bool int8);
 };
 
-extern const KernelTable kAvx512Bf16Kernels, kAvx512VnniKernels, kAvx512Kernels,
-    kAvx512Float64Kernels;
-extern const KernelTable kAvx2VnniKernels, kAvx2Kernels, kAvx2Float64Kernels;
-extern const KernelTable kNeonDotKernels, kNeonKernels;
-extern const KernelTable kPortableKernels, kPortableFloat64Kernels;
+extern const FloatKernels kAvx512Float32, kAvx512Float64, kAvx2Float32, kAvx2Float64, kNeonFloat32,
+    kPortableFloat32, kPortableFloat64;
+extern const Kernels kAvx512Int8, kAvx512VnniInt8, kAvx2Int8, kAvx2VnniInt8, kNeonInt8,
+    kNeonDotInt8, kPortableInt8;
+extern const Kernels kAvx512Bfloat16;
 
 }  // namespace im2col

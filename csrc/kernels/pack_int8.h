@@ -54,7 +54,7 @@ float quantize_filter(const Job& job, Index filter, float* to) {
   return scale;
 }
 
-void pack_int8_panel(const Job& job, Index group, const Panel& panel, char* scratch) {
+void pack_int8_panel(const Job& job, char* scratch, Index group, const Panel& panel) {
   const Quantization& q = *job.quantization;
   const Schedule& s = job.schedule;
   const Index pitch = s.panel_filters, depth = job.geometry.depth();

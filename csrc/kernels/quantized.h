@@ -3,6 +3,7 @@
 // The second sum is made while packing. The third is one more GEMM, against ones.
 #pragma once
 
+#include "kernels/driving.h"
 #include "kernels/filter_lanes.h"
 #include "kernels/pack_int8.h"
 
@@ -210,6 +211,9 @@ class QuantizedDriver {
   bool lanewise_;
   Index padding_group_ = -1;
 };
+
+constexpr Kernels kInt8Kernels{pack<pack_int8_panel>, drive<QuantizedDriver>, spin<Int8Math>,
+                               kWordChannels};
 
 }  // namespace
 }  // namespace im2col

@@ -105,18 +105,20 @@ void run_stencil_tiles(const Stencil& stencil) {
         });
         const Real* from = window + x.taps[x_tap] + y.taps[y_tap];
         std::uint64_t row = top + y_tap * y.dilation;
-        unroll<(kRows - 1) * kShift + kTaps>([&](auto i) IM2COL_LAMBDA {
+        // Plain loops, since so many lambdas would double the time to compile.
+#pragma GCC unroll 32
+        for (int i = 0; i < (kRows - 1) * kShift + kTaps; ++i) {
           if (i % kShift < kTaps && row < static_cast<std::uint64_t>(y.end)) [[likely]] {
             const Vec v = along.input(from);
-            unroll<kTaps>([&](auto t) IM2COL_LAMBDA {
-              constexpr int kRow = (i - t) / kShift;
-              if constexpr (i >= t && (i - t) % kShift == 0 && kRow < kRows)
-                sums[kRow] = fma(v, weights[t], sums[kRow]);
-            });
+#pragma GCC unroll 8
+            for (int r = 0; r < kRows; ++r) {
+              const int tap = i - r * kShift;
+              if (tap >= 0 && tap < kTaps) sums[r] = fma(v, weights[tap], sums[r]);
+            }
           }
           from += row_step, row += advance;
           keep_in_register(from), keep_in_register(row);
-        });
+        }
         y_tap += kTaps;
       };
       const auto add_all = [&]<int kTaps>() IM2COL_LAMBDA {
@@ -155,16 +157,21 @@ void run_stencil_tiles(const Stencil& stencil) {
 
 template <class Along>
 void run_stencil(const Stencil& s, bool rows_are_even) {
-  const auto run = [&]<int kStride, int... I>(std::integer_sequence<int, I...>) {
-    constexpr void (*kByRows[])(const Stencil&) = {run_stencil_tiles<Along, kStride, I + 1>...};
-    kByRows[even_piece(s.y.outputs, kStencilRows) - 1](s);
+  const auto run = [&]<int kStride>() {
+    const Index rows = s.y.outputs;
+    if (rows < 4) return run_stencil_tiles<Along, kStride, 1>(s);
+    if (rows < 7) return run_stencil_tiles<Along, kStride, 4>(s);
+    if (round_up(rows, 7) < round_up(rows, 8)) return run_stencil_tiles<Along, kStride, 7>(s);
+    run_stencil_tiles<Along, kStride, kStencilRows>(s);
   };
-  const std::make_integer_sequence<int, kStencilRows> heights;
   const bool slides = rows_are_even && (Along::kPositions == 1 || s.x.output_step == 1) &&
                       s.y.dilation == 1 && s.y.kernel > 2;
-  if (slides && s.y.stride == 1) return run.template operator()<1>(heights);
-  if (slides && s.y.stride == 2) return run.template operator()<2>(heights);
-  run.template operator()<0>(heights);
+  // Each pairing is a lot of code, and a stride along x alone is rare.
+  if constexpr (!std::is_same_v<Along, PositionLanes<2>>) {
+    if (slides && s.y.stride == 1) return run.template operator()<1>();
+  }
+  if (slides && s.y.stride == 2) return run.template operator()<2>();
+  run.template operator()<0>();
 }
 
 constexpr int next_or_last(int lane) { return lane < kLanes - 1 ? lane + 1 : 2 * kLanes - 1; }

@@ -96,8 +96,10 @@ PYBIND11_MODULE(_C, module) {
   module.def("force_tiles", force_tiles);
   module.attr("TILE_COUNT") = kTileCount;
   module.def("blocked_gemm", blocked_gemm);
-  module.def("spin_fmas",
-             [](Index rounds, bool int8) { return machine().kernels.spin_fmas(rounds, int8); });
+  module.def("spin_fmas", [](Index rounds, bool int8) {
+    const Kernels& kernels = int8 ? machine().int8 : machine().floats;
+    return kernels.spin_fmas(rounds) * kernels.word_channels;
+  });
 
   py::class_<Snapshot, std::shared_ptr<Snapshot>>(module, "Snapshot", py::module_local())
       .def(py::init(&Snapshot::create))

@@ -59,7 +59,7 @@ IM2COL_INLINE Shorts to_float16(Vec v) {
 }
 
 #ifdef __AVX512BF16__
-#define IM2COL_BFLOAT16_DOT
+
 // The floats of `low`, then of `high`, as bfloat16.
 IM2COL_INLINE Vec join_bfloat16(Vec low, Vec high) { return (Vec)_mm512_cvtne2ps_pbh(high, low); }
 IM2COL_INLINE Vec dot_bfloat16(Vec sum, Vec a, Vec b) {

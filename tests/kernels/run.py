@@ -13,7 +13,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FLAGS = runpy.run_path(str(ROOT / "csrc" / "flags.py"))
-SOURCES = [*ROOT.glob("csrc/plan/*.cpp"), *ROOT.glob("csrc/engine/*.cpp"), ROOT / "tests/kernels/check.cpp"]
+SOURCES = [
+    *ROOT.glob("csrc/plan/*.cpp"),
+    *ROOT.glob("csrc/engine/*.cpp"),
+    ROOT / "tests/kernels/check.cpp",
+]
 SANITIZERS = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
@@ -24,15 +28,18 @@ class Build:
     flags: list = field(default_factory=list)
     # For each emulated CPU, the instruction set that it must pick.
     emulated: dict = field(default_factory=dict)
-    # These differ from the others in one instruction, so they can be left out to save time.
-    without: tuple = ()
 
 
 BUILDS = {
     "gcc": Build("g++", emulated={"Nehalem": "portable", "Haswell": "avx2"}),
-    "clang": Build("clang++", without=("avx512_vnni", "avx512", "avx2_vnni")),
-    "sanitized": Build("clang++", flags=SANITIZERS, without=("avx512_vnni", "avx512", "avx2_vnni")),
-    "arm": Build("aarch64-linux-gnu-g++", "aarch64", ["-static"], {"cortex-a53": "neon", "neoverse-n1": "neon_dot"}),
+    "clang": Build("clang++"),
+    "sanitized": Build("clang++", flags=SANITIZERS),
+    "arm": Build(
+        "aarch64-linux-gnu-g++",
+        "aarch64",
+        ["-static"],
+        {"cortex-a53": "neon", "neoverse-n1": "neon_dot"},
+    ),
 }
 
 
@@ -46,19 +53,24 @@ def output_of(*command, **environment):
 def compile_program(folder, build):
     targets = FLAGS["targets"](build.machine, gcc=build.compiler != "clang++")
     files = dict.fromkeys(SOURCES, ())
-    files |= {ROOT / f"csrc/kernels/targets/{name}.cpp": flags for name, flags in targets.items() if name not in build.without}
-    command = " ".join([build.compiler, *FLAGS["COMMON"], "-Werror", f"-I{ROOT}/csrc", *build.flags])
-    link = "-no-pie -Wl,--unresolved-symbols=ignore-in-object-files" if build.without else ""
+    files |= {ROOT / f"csrc/kernels/targets/{name}.cpp": flags for name, flags in targets.items()}
+    command = " ".join(
+        [build.compiler, *FLAGS["COMMON"], "-Werror", f"-I{ROOT}/csrc", *build.flags]
+    )
+
     lines = [
         f"rule compile\n command = {command} $flags -MMD -MF $out.d -c $in -o $out\n depfile = $out.d",
-        f"rule link\n command = {command} {link} $in -o $out",
-        *(f"build {file.stem}.o: compile {file}\n flags = {' '.join(flags)}" for file, flags in files.items()),
+        f"rule link\n command = {command}  $in -o $out",
+        *(
+            f"build {file.stem}.o: compile {file}\n flags = {' '.join(flags)}"
+            for file, flags in files.items()
+        ),
         f"build check: link {' '.join(f'{file.stem}.o' for file in files)}",
     ]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "build.ninja").write_text("\n".join(lines) + "\n")
     output_of("ninja", "-C", folder, f"-j{os.cpu_count()}")
-    return [folder / f"{name}.o" for name in targets if name not in build.without]
+    return [folder / f"{name}.o" for name in targets]
 
 
 def require_no_shared_functions(objects):
@@ -75,10 +87,11 @@ def main():
         if build.flags != SANITIZERS:
             require_no_shared_functions(objects)
         for isa in output_of(program).split() if build.machine == "x86_64" else ():
-            if isa not in build.without:
-                print(name, output_of(program, "1500", TORCH_IM2COL_ISA=isa), end="", flush=True)
+            print(name, output_of(program, "1500", TORCH_IM2COL_ISA=isa), end="", flush=True)
         for cpu, isa in build.emulated.items():
-            printed = output_of(f"qemu-{build.machine}", "-cpu", cpu, program, "300", TORCH_IM2COL_ISA="")
+            printed = output_of(
+                f"qemu-{build.machine}", "-cpu", cpu, program, "300", TORCH_IM2COL_ISA=""
+            )
             print(name, cpu, printed, end="", flush=True)
             if not printed.startswith(f"{isa}:"):
                 sys.exit(f"{cpu} should have picked {isa}")

@@ -1,5 +1,7 @@
 #include "simd/avx2.h"
 
+#include "kernels/quantized.h"
 #include "kernels/table.h"
 
-constinit const im2col::KernelTable im2col::kAvx2Kernels = im2col::kKernels;
+constinit const im2col::FloatKernels im2col::kAvx2Float32 = im2col::kFloatKernels;
+constinit const im2col::Kernels im2col::kAvx2Int8 = im2col::kInt8Kernels;

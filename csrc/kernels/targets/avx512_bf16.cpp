@@ -1,5 +1,5 @@
 #include "simd/avx512.h"
 
-#include "kernels/table.h"
+#include "kernels/bfloat16.h"
 
-constinit const im2col::KernelTable im2col::kAvx512Bf16Kernels = im2col::kKernels;
+constinit const im2col::Kernels im2col::kAvx512Bfloat16 = im2col::kBfloat16Kernels;

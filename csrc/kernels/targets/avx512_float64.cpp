@@ -2,4 +2,4 @@
 
 #include "kernels/table.h"
 
-constinit const im2col::KernelTable im2col::kAvx512Float64Kernels = im2col::kKernels;
+constinit const im2col::FloatKernels im2col::kAvx512Float64 = im2col::kFloatKernels;

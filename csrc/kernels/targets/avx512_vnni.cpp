@@ -1,5 +1,5 @@
 #include "simd/avx512.h"
 
-#include "kernels/table.h"
+#include "kernels/quantized.h"
 
-constinit const im2col::KernelTable im2col::kAvx512VnniKernels = im2col::kKernels;
+constinit const im2col::Kernels im2col::kAvx512VnniInt8 = im2col::kInt8Kernels;

@@ -1,5 +1,7 @@
 #include "simd/neon.h"
 
+#include "kernels/quantized.h"
 #include "kernels/table.h"
 
-constinit const im2col::KernelTable im2col::kNeonKernels = im2col::kKernels;
+constinit const im2col::FloatKernels im2col::kNeonFloat32 = im2col::kFloatKernels;
+constinit const im2col::Kernels im2col::kNeonInt8 = im2col::kInt8Kernels;

@@ -1,5 +1,5 @@
 #include "simd/neon.h"
 
-#include "kernels/table.h"
+#include "kernels/quantized.h"
 
-constinit const im2col::KernelTable im2col::kNeonDotKernels = im2col::kKernels;
+constinit const im2col::Kernels im2col::kNeonDotInt8 = im2col::kInt8Kernels;
