@@ -7,7 +7,7 @@ BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc -type f)
 CPP_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: demo test test-external bench lint strict-build
+.PHONY: demo test test-external bench lint check-kernels
 
 demo: $(VENV)/built
 	$(VENV)/bin/python -m torch_im2col
@@ -28,14 +28,8 @@ lint: $(VENV)/extra-lint
 	$(VENV)/bin/mypy
 	$(VENV)/bin/clang-format --dry-run --Werror $(CPP_FILES)
 
-# Warnings are errors. An instruction set's object may export its table and nothing else, or the
-# linker could hand its copy of a shared function to a CPU that cannot run it.
-strict-build: $(VENV)/torch
-	CFLAGS=-Werror CXXFLAGS=-Werror $(VENV)/bin/python setup.py --quiet build_ext --force \
-		--build-temp build/strict --build-lib build/strict
-	find build/strict -path '*/targets/*.o' | xargs nm --demangle --extern-only --defined-only \
-		> build/strict/symbols
-	! grep -E '^[0-9a-f]+ [TW] ' build/strict/symbols
+check-kernels: $(VENV)/torch
+	$(VENV)/bin/python tests/kernels/run.py
 
 $(VENV)/torch:
 	$(PYTHON) -m venv $(VENV)

@@ -76,7 +76,8 @@ def test_the_backend_is_found_with_no_import(python):
     python("""
         import torch
         x, weight = torch.ones(1, 2, 5), torch.ones(1, 2, 3)
-        assert torch.compile(lambda: torch.conv1d(x, weight), backend="im2col")().tolist() == [[[6] * 3]]
+        compiled = torch.compile(lambda: torch.conv1d(x, weight), backend="im2col")
+        assert compiled().tolist() == [[[6] * 3]]
     """)
 
 

@@ -31,7 +31,8 @@ def is_routed():
 def test_importing_changes_nothing(python):
     python("""
         import torch
-        table = lambda: [torch._C._dispatch_dump(f"aten::convolution{s}") for s in ("", "_backward")]
+        ops = "aten::convolution", "aten::convolution_backward"
+        table = lambda: [torch._C._dispatch_dump(op) for op in ops]
         before = table()
         import torch_im2col
         assert table() == before

@@ -36,7 +36,8 @@ def test_an_exported_program_runs_in_a_new_process(prepare, python, tmp_path):
     torch.save(x, tmp_path / "data.pt")
     python(f"""
         import torch, torch_im2col
-        model, path = torch.export.load({str(tmp_path / "model.pt2")!r}).module(), {str(tmp_path / "data.pt")!r}
+        model = torch.export.load({str(tmp_path / "model.pt2")!r}).module()
+        path = {str(tmp_path / "data.pt")!r}
         torch.save(model(torch.load(path)), path)
     """)
     assert_accurate(torch.load(tmp_path / "data.pt"), expected)

@@ -15,7 +15,8 @@ OTHERS = [isa for isa in _C.supported_instruction_sets() if isa != torch_im2col.
 @pytest.mark.parametrize("isa", OTHERS)
 def test_the_kernels_pass_on(isa, python):
     # A name with a suffix has the float kernels of the name without.
-    names = INT8_TESTS if "_" in isa else FLOAT_TESTS + INT8_TESTS
+    floats_are_tested = "_" in isa or torch_im2col.cpu_capability().startswith(isa)
+    names = INT8_TESTS if floats_are_tested else FLOAT_TESTS + INT8_TESTS
     files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in names]
     code = f"""
         import sys, pytest, torch_im2col

@@ -61,8 +61,8 @@ def test_the_whole_matrix_is_never_built_forwards_or_backwards(python, dtype):
         import resource, torch, torch_im2col
         peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         torch.set_num_threads(2)
-        x, weight = torch.ones(1, 1, 9_600_000, dtype=torch.{dtype}), torch.ones(1, 1, 255, dtype=torch.{dtype})
-        weight.requires_grad_()
+        x = torch.ones(1, 1, 9_600_000, dtype=torch.{dtype})
+        weight = x.new_ones(1, 1, 255).requires_grad_()
         torch_im2col.conv1d(x[..., :999], weight).sum().backward()
         before = peak() + x.nbytes // 1024
         y = torch_im2col.conv1d(x, weight)
@@ -79,7 +79,8 @@ def test_memory_stays_flat_over_transposed_lengths_and_a_million_calls(python):
         import resource, torch, torch_im2col
         peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         torch.set_grad_enabled(False)
-        up, tiny = (torch_im2col.freeze(m) for m in (torch.nn.ConvTranspose1d(64, 64, 4, 2), torch.nn.Conv1d(4, 4, 1)))
+        up = torch_im2col.freeze(torch.nn.ConvTranspose1d(64, 64, 4, 2))
+        tiny = torch_im2col.freeze(torch.nn.Conv1d(4, 4, 1))
         x = torch.ones(1, 4, 1)
         up(torch.ones(1, 64, 2100)), tiny(x)
         before = peak()

@@ -42,7 +42,9 @@ def test_data_loader_workers_finish_with_the_same_bits(python):
         torch.set_num_threads(2)
         model, inputs = torch_im2col.freeze(torch.nn.Conv1d(64, 64, 7)), torch.randn(6, 64, 3000)
         expected = list(map(model, inputs))
-        loader = torch.utils.data.DataLoader(inputs, None, collate_fn=model, num_workers=2, multiprocessing_context="fork")
+        loader = torch.utils.data.DataLoader(
+            inputs, None, collate_fn=model, num_workers=2, multiprocessing_context="fork"
+        )
         assert [torch.equal(*pair) for pair in zip(loader, expected)] == [True] * 6
     """)
 

@@ -62,7 +62,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> No
 
 
 class _Conv(torch.autograd.Function):
-    forward = staticmethod(raw_conv)  # type: ignore[assignment]
+    forward = staticmethod(raw_conv)
     setup_context = staticmethod(_save)
 
     @staticmethod
@@ -87,7 +87,7 @@ class _Conv(torch.autograd.Function):
 
 
 class _WeightGradient(torch.autograd.Function):
-    forward = staticmethod(raw_weight_gradient)  # type: ignore[assignment]
+    forward = staticmethod(raw_weight_gradient)
     setup_context = staticmethod(_save)
 
     @staticmethod
@@ -118,7 +118,7 @@ def _apply(function: Any, *args: Any) -> Tensor:
         function.apply
         if _are_functorch_transforms_active()
         else super(torch.autograd.Function, function).apply
-    )  # type: ignore[misc]
+    )
     result: Tensor = apply(*args)
     return result
 

@@ -111,7 +111,7 @@ class _Recorder(TorchDispatchMode):
                 if is_atens
                 else self._describe_ours(op.overloadpacket, *args)
             )
-            comparison = () if settings is None else _compare(output, *args[:3], settings)
+            comparison = () if settings is None else _compare(output, settings, *args[:3])
             shapes = tuple(args[0].shape), tuple(args[1].shape)
             self.calls.append(
                 Call(
@@ -162,7 +162,7 @@ class _Recorder(TorchDispatchMode):
 
 
 def _compare(
-    output: Tensor, input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings
+    output: Tensor, s: Settings, input: Tensor, weight: Tensor, bias: Tensor | None
 ) -> tuple[float, float]:
     """aten's time, and our error."""
     wide = input.double(), weight.double(), None if bias is None else bias.double()

@@ -24,7 +24,7 @@ RESIDUAL, CHANNELS_INNERMOST, FIRST_SETTING = 4, 8, 9  # places among its argume
 
 
 def _fake_fused(input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
-    args = input, weight, bias, *rest
+    args: tuple[Any, ...] = input, weight, bias, *rest
     return _fake.output(
         input, weight, bias, split_settings(args[FIRST_SETTING:])[0], args[CHANNELS_INNERMOST]
     )

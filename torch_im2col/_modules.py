@@ -147,7 +147,9 @@ class _WithOptions(Routed):
         **kwargs: Any,
     ) -> None:
         options = encode_options(self._im2col_rank, activation, layout, algorithm, fast_math)
-        super().__init__(*args, **kwargs, **({} if device is None else {"device": device}))
+        if device is not None:
+            kwargs["device"] = device
+        super().__init__(*args, **kwargs)
         self._im2col_options = options
         shown = {"activation": activation, "layout": layout}
         self._im2col_repr = "".join(f", {k}={v!r}" for k, v in shown.items() if v is not None)

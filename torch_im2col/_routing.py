@@ -28,7 +28,7 @@ def _aten_has_matrix_unit() -> bool:
     return _C.has_matrix_unit() and uncapped and torch.backends.mkldnn.is_available()
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_matrix_unit() -> bool:
     return _aten_has_matrix_unit()
 

@@ -94,15 +94,20 @@ const Answer& plan(const Question& q) {
   Answer& answer = answers[hash >> (64 - kSlotBits)];
   if (answer.question != q) {
     const Cpu& cpu = machine(q.dtype).cpu;
-    const Algorithm algorithm = q.int8 ? int8_algorithm(g) : choose_algorithm(g, cpu, q.request);
+    const Algorithm algorithm =
+        q.int8 ? int8_algorithm(g, q.dtype == Dtype::kByte) : choose_algorithm(g, cpu, q.request);
     answer = {q, algorithm, make_schedule(g, algorithm, cpu, q.layouts, q.threads)};
   }
   return answer;
 }
 
 Job make_job(Problem p, Request request, Index threads) {
-  normalise(p);
   const bool int8 = p.quantization != nullptr;
+  // With few positions, a live weight is read faster whole than in pieces.
+  if (!int8 && request.algorithm <= kIm2colAlgorithm &&
+      (request.frozen || p.geometry.positions() > kMaxShortPositions))
+    drop_idle_taps(p);
+  normalise(p);
   const Index channels = p.geometry.channels;
   if (int8) p.geometry = in_words(p.geometry, machine().cpu);
   const Answer& answer = plan({p.geometry, layouts_of(p), request, p.input.dtype, int8, threads});

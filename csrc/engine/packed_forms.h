@@ -41,7 +41,7 @@ class PackedForms {
                   a.taps_outermost,
                   static_cast<Index>(s.lanes),
                   s.slab_groups,
-                  a.int8() ? static_cast<Index>(job.quantization->fingerprint) : 0};
+                  job.quantization ? static_cast<Index>(job.quantization->fingerprint) : 0};
     const std::lock_guard lock(mutex_);
     auto form = forms_.find(key);
     if (form == forms_.end()) {

@@ -107,6 +107,25 @@ void normalise(Problem& p) {
   if (p.geometry.filters == 1) p.weight.image = p.weight_group;
 }
 
+void drop_idle_taps(Problem& p) {
+  // Each way to cut the kernel is another packed form of a frozen layer.
+  constexpr Index kMaxTaps = 7;
+  for (const AxisOf of : {kY, kX}) {
+    Axis& axis = p.geometry.*of.axis;
+    if (p.geometry.padding_mode != PaddingMode::kZeros || axis.kernel > kMaxTaps) continue;
+    const Index before = max(axis.pad_before - (axis.output - 1) * axis.stride, 0) / axis.dilation;
+    const Index after =
+        max((axis.kernel - 1) * axis.dilation - axis.pad_before - axis.input + 1, 0) /
+        axis.dilation;
+    if (before + after >= axis.kernel || 3 * (before + after) < axis.kernel) continue;
+    p.weight = p.weight.moved(before * p.weight.*of.stride);
+    axis.kernel -= before + after;
+    axis.pad_before -= before * axis.dilation;
+    axis.pad_after -= after * axis.dilation;
+    if (axis.kernel == 1) axis.dilation = 1;
+  }
+}
+
 std::vector<Problem> split_transposed(const Problem& problem, const Cpu& cpu) {
   const Geometry& g = problem.geometry;
   std::vector<Problem> parts, rows;

@@ -59,11 +59,24 @@ constexpr int zipped_lane(int lane) {
   return kHalf * kLanes / 2 + lane / 2 + lane % 2 * kLanes;
 }
 
+IM2COL_INLINE void store_between(Real* to, Vec v, Index begin, Index end) {
+#ifdef IM2COL_MASKED_STORES
+  store_masked(to, v, lanes_between(begin, end));
+#else
+  if (begin == 0) return store_first(to, v, end);
+  for (int lane = 1; lane < kLanes; ++lane) {
+    if (lane >= begin && lane < end) to[lane] = v[lane];
+  }
+#endif
+}
+
 // `count` lanes, to every other element.
 IM2COL_INLINE void store_alternately(Real* to, Vec v, Index count) {
 #ifdef IM2COL_MASKED_STORES
-  store_even_lanes(to, shuffle<zipped_lane<0>>(v, v), min(2 * count, kLanes));
-  store_even_lanes(to + kLanes, shuffle<zipped_lane<1>>(v, v), max(2 * count - kLanes, 0));
+  constexpr Mask kEven = 0x5555;
+  store_masked(to, shuffle<zipped_lane<0>>(v, v), kEven & lanes_between(0, min(2 * count, kLanes)));
+  store_masked(to + kLanes, shuffle<zipped_lane<1>>(v, v),
+               kEven & lanes_between(0, max(2 * count - kLanes, 0)));
 #else
   for (int lane = 0; lane < kLanes; ++lane) {
     if (lane < count) to[2 * lane] = v[lane];
@@ -180,11 +193,11 @@ void copy_matrix(Matrix<const std::type_identity_t<From>> from, Matrix<std::type
   }
 }
 
-void zero_matrix(Matrix<Real> to, Index rows, Index columns) {
-  if (to.column != 1) return zero_matrix(to.transposed(), columns, rows);
+void fill_matrix(Matrix<Real> to, Index rows, Index columns, Real value = 0) {
+  if (to.column != 1) return fill_matrix(to.transposed(), columns, rows, value);
   for (Index row = 0; row < rows; ++row, to.data += to.row) {
     for (Index i = 0; i < columns; i += kLanes) {
-      store_first(to.data + i, Vec{}, min(columns - i, kLanes));
+      store_first(to.data + i, splat(value), min(columns - i, kLanes));
     }
   }
 }

@@ -32,31 +32,44 @@ class DepthwiseDriver {
     const bool in_place = s_.stores_in_place;
     Real* result = in_place ? out.at<Real>(first_output(job_, block, panel))
                             : buffer(scratch_, s_.workspace.result);
-    BlockStrides to = block.output_rows(by_group_ ? s_.result_pitch : 1);
-    if (!by_group_) to.channel = s_.result_pitch;
-    if (in_place)
-      to = {
-          .image = out.image, .channel = out.channel, .y_band = out.y, .x_band = out.x, .x = out.x};
+    const BlockStrides to = in_place ? BlockStrides{.image = out.image,
+                                                    .channel = out.channel,
+                                                    .y_band = out.y,
+                                                    .x_band = out.x,
+                                                    .x = out.x}
+                                     : result_strides(block);
+    run(block, weights(block, panel), load_bias(job_, scratch_, panel.first, block.groups), result,
+        to);
+    deliver(job_, scratch_, block, panel, block.groups, result, to);
+  }
+
+ protected:
+  BlockStrides result_strides(const Block& block) const {
+    BlockStrides strides = block.output_rows(by_group_ ? s_.result_pitch : 1);
+    if (!by_group_) strides.channel = s_.result_pitch;
+    return strides;
+  }
+
+  void run(const Block& block, const Real* weights, const Real* bias, Real* result,
+           const BlockStrides& to) const {
     const Index weight_step = by_group_ ? s_.panel_filters : 1;
     Stencil stencil{
         .y = window(g_.y, block.y, s_.y.output_shift * strides_.y, y_taps_,
                     g_.x.kernel * weight_step, to.y_band),
         .x = window(g_.x, block.x, s_.x.output_shift * strides_.x, x_taps_, weight_step, to.x),
-        .weights = weights(block, panel),
-        .bias = load_bias(job_, scratch_, panel.first, block.groups),
+        .weights = weights,
+        .bias = bias,
         .groups = block.groups,
         .input_group = by_group_ ? 1 : strides_.channel,
         .output_group = by_group_ ? 1 : to.channel};
-    if (!by_group_ && s_.gathers) stencil.x.stride = 1;  // the phases are apart
+    if (!by_group_ && s_.x.output_shift == 1) stencil.x.stride = 1;  // any phases are apart
     for (Index image = 0; image < block.images; ++image) {
       stencil.input = input_ + image * strides_.image;
       stencil.output = result + image * to.image;
       by_group_ ? run_by_group(stencil) : run_by_position(stencil);
     }
-    deliver(job_, scratch_, block, panel, block.groups, result, to);
   }
 
- private:
   StencilAxis window(const Axis& axis, const Extent& extent, Index step, const Index* taps,
                      Index weight_step, Index output_step) const {
     constexpr Index kEndless = std::numeric_limits<Index>::max() / 2;
@@ -87,7 +100,7 @@ class DepthwiseDriver {
 
   // A window of one row is summed in the same order either way, so let the tile run along it.
   void run_by_group(Stencil s) const {
-    const bool swaps = s.y.kernel == 1 && s.x.outputs > s.y.outputs;
+    const bool swaps = s.y.kernel == 1 && s.x.outputs >= min(s.y.outputs, kStencilRows);
     if (swaps) s.y = std::exchange(s.x, s.y);
     run_stencil<GroupLanes>(s, (swaps ? s_.x : s_.y).phases == 1);
   }

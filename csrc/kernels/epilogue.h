@@ -9,7 +9,7 @@ namespace {
 
 // One value for each of `count` filters, then zeros up to a whole vector.
 void load_for_filters(const Job& job, const View& values, Index first, Index count, Real* to) {
-  if (values.data == nullptr) return zero_matrix({to, 0, 1}, 1, round_up(count, kLanes));
+  if (values.data == nullptr) return fill_matrix({to, 0, 1}, 1, round_up(count, kLanes));
   store(to + (count - 1) / kLanes * kLanes, Vec{});
   if (job.geometry.phases() == 1)
     return read(values, {first * values.channel, 0, values.channel}, {to, 0, 1}, 1, count);

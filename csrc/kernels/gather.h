@@ -67,7 +67,7 @@ struct FloatReader {
   void copy(Matrix<const T> from, Matrix<Real> to, Index positions) const {
     copy_matrix<Real, T>(from, to, positions, channels);
   }
-  void pad(Matrix<Real> to, Index positions) const { zero_matrix(to, positions, channels); }
+  void pad(Matrix<Real> to, Index positions) const { fill_matrix(to, positions, channels); }
 };
 
 template <class Reader>

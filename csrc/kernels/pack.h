@@ -50,7 +50,7 @@ IM2COL_INLINE void for_each_weight_region(const Job& job, const Panel& panel, In
 
 void zero_spare_lanes(const Job& job, const Panel& panel, Index rows, Real* to) {
   if (panel.filters % kLanes == 0) return;
-  zero_matrix({to + (panel.vectors() - 1) * kLanes, job.schedule.panel_filters, 1}, rows, kLanes);
+  fill_matrix({to + (panel.vectors() - 1) * kLanes, job.schedule.panel_filters, 1}, rows, kLanes);
 }
 
 // A term at a time, since a panel's runs are neighbours in the weight and its channels are not.

@@ -59,7 +59,7 @@ void pack_int8_panel(const Job& job, char* scratch, Index group, const Panel& pa
   const Schedule& s = job.schedule;
   const Index pitch = s.panel_filters, depth = job.geometry.depth();
   float *padding_sums = panel.packed + depth * pitch, *scales = padding_sums + pitch;
-  zero_matrix({panel.packed + (panel.vectors() - 1) * kLanes, pitch, 1}, depth + kInt8PanelRows,
+  fill_matrix({panel.packed + (panel.vectors() - 1) * kLanes, pitch, 1}, depth + kInt8PanelRows,
               kLanes);
   for (Index i = 0; i < panel.filters; ++i) {
     if (q.of_floats) {

@@ -156,10 +156,6 @@ class QuantizedDriver {
     }
   }
 
-  IM2COL_INLINE static Vec to_floats(Words sums) {
-    return __builtin_convertvector((Bits)sums, Vec);
-  }
-
   void dequantize(const Panel& panel, const float* scales, Index rows, float* sums) const {
     const float* bias = load_bias(job_, scratch_, panel.first, panel.filters);
     const Index pitch = s_.result_pitch, columns = panel.filters;
@@ -190,11 +186,7 @@ class QuantizedDriver {
           if (count <= 0) return;
           Words sum = (Words)load(sums + v * kLanes);
           if (has_zero_points) sum -= zero_points[v] * (Words)load(input_sums + v * sums_step);
-          // Clamping first changes nothing, as the bounds are integers, and keeps the rounding
-          // valid.
-          const Vec scaled =
-              bounded(to_floats(sum) * scales[v] * q.output_multiplier, q.low, q.high);
-          const Vec levels = as_floats(round_to_integer(scaled) + q.output_zero_point);
+          const Vec levels = to_levels(sum, scales[v], q);
           count >= kLanes ? store(to + v * kLanes, levels)
                           : store_first(to + v * kLanes, levels, count);
         });

@@ -64,23 +64,25 @@ IM2COL_INLINE void for_each_output_run(const Job& job, const Block& block,
   }
 }
 
-// A vector of results holds kPhases phases of several channels. A square of such vectors gives each
-// channel a whole vector of its outputs. Returns the rows done.
+// A vector of results holds kPhases phases of several lines of the output. A square of such vectors
+// gives each line a whole vector. Writes outputs [begin, end) of the lines that are not null.
 template <int kPhases>
-Index interleave_phases(const Real* from, Index pitch, Real* to, const Index* run_offsets,
-                        Index rows) {
+void interleave_phases(const Real* from, Index pitch, Real* const* lines, Index begin, Index end) {
   constexpr int kSide = kLanes / kPhases;
-  Index row = 0;
   if constexpr (kSide > 1) {
-    for (; row + kSide <= rows; row += kSide) {
+    const Index last_row = (end - 1) / kPhases;
+    for (Index first = 0; first < end; first += kLanes) {
       Vec square[kSide];
-      unroll<kSide>([&](auto i) IM2COL_LAMBDA { square[i] = load(from + (row + i) * pitch); });
+      unroll<kSide>([&](auto i) IM2COL_LAMBDA {
+        square[i] = load(from + min(first / kPhases + i, last_row) * pitch);
+      });
       transpose_runs<kPhases>(square);
-      unroll<kSide>([&](auto i)
-                        IM2COL_LAMBDA { store(to + run_offsets[i] + row * kPhases, square[i]); });
+      const Index low = max(begin - first, 0), high = min(end - first, kLanes);
+      unroll<kSide>([&](auto i) IM2COL_LAMBDA {
+        if (lines[i] != nullptr) store_between(lines[i] + first, square[i], low, high);
+      });
     }
   }
-  return row;
 }
 
 // Writes one run of positions of a transposed convolution, whose filters are phases.
@@ -117,23 +119,26 @@ void scatter_phases(const Job& job, const Panel& panel, Index filters, Matrix<co
                           : phases == 4 ? interleave_phases<4>
                           : phases == 8 ? interleave_phases<8>
                                         : nullptr;
-  Index done = 0, done_filters = 0;
+  const auto is_cropped = [&](const FilterRun& run) {
+    return run.y_phase < y_begin || run.y_phase >= y_end;
+  };
   if (interleave && over_phases && phases < kLanes && out.dtype == kRealDtype && from.column == 1 &&
-      out.x == phases && y_begin == 0 && y_end == g.y.phases) {
-    done_filters = filters / kLanes * kLanes;
-    Index offsets[kLanes], runs = 0;
-    for_each_filter_run(job, panel.first, done_filters, [&](const FilterRun& run) {
-      offsets[runs++] = offset(run) + begin * out.x;
-      if (runs * phases < kLanes) return;
-      done = interleave(from.data + begin * from.row + run.lane + phases - kLanes, from.row,
-                        out.at<Real>(), offsets, end - begin);
-      runs = 0;
+      out.x == phases) {
+    Real* lines[kLanes] = {};
+    Index count = 0;
+    const Index trimmed = at.x + at.count == g.x.output ? phases - x.last_end : 0;
+    return for_each_filter_run(job, panel.first, filters, [&](const FilterRun& run) {
+      lines[count++] = is_cropped(run) ? nullptr : out.at<Real>(offset(run));
+      if (count * phases < kLanes && run.lane + phases < filters) return;
+      for (Index i = count; i * phases < kLanes; ++i) lines[i] = nullptr;
+      interleave(from.data + run.lane / kLanes * kLanes, from.row, lines, begin * x.first_begin,
+                 at.count * phases - trimmed);
+      count = 0;
     });
   }
   for_each_filter_run(job, panel.first, filters, [&](const FilterRun& run) {
-    if (run.y_phase < y_begin || run.y_phase >= y_end) return;
-    const Index first = run.lane < done_filters ? begin + done : begin;
-    copy(run, first, end - first, 0, run.count);
+    if (is_cropped(run)) return;
+    copy(run, begin, end - begin, 0, run.count);
     if (begin > 0) copy_edge(run, 0);
     if (end < at.count) copy_edge(run, end);
   });

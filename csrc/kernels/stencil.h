@@ -160,7 +160,9 @@ void run_stencil(const Stencil& s, bool rows_are_even) {
   const auto run = [&]<int kStride>() {
     const Index rows = s.y.outputs;
     if (rows < 4) return run_stencil_tiles<Along, kStride, 1>(s);
-    if (rows < 7) return run_stencil_tiles<Along, kStride, 4>(s);
+    // Rows a whole number of pages apart compete for the ways of one set of L1.
+    if (rows < 7 || (s.y.step % kPageFloats == 0 && s.y.kernel <= 3 && rows > 16))
+      return run_stencil_tiles<Along, kStride, 4>(s);
     if (round_up(rows, 7) < round_up(rows, 8)) return run_stencil_tiles<Along, kStride, 7>(s);
     run_stencil_tiles<Along, kStride, kStencilRows>(s);
   };

@@ -62,7 +62,7 @@ class GradientSummer {
   const Real* sum(Index begin, Index end, bool with_tiles) {
     Real* recent = buffer(scratch_, plan_.recent);
     for (Index first = begin; first < end; first += kRecentBlocks) {
-      if (tiles_) zero_matrix({recent, 0, 1}, 1, s_.panels * plan_.panel_floats);
+      if (tiles_) fill_matrix({recent, 0, 1}, 1, s_.panels * plan_.panel_floats);
       for (Index number = first; number < min(first + kRecentBlocks, end); ++number) {
         add_block(Block(job_, number), number == first, with_tiles);
       }
@@ -131,7 +131,7 @@ class GradientSummer {
     };
     if (panel.filters < pitch_ || overhangs(block.y.outputs, g.y) ||
         overhangs(block.x.outputs, g.x)) {
-      zero_matrix({rows, 0, 1}, 1, block.outputs() * pitch_);
+      fill_matrix({rows, 0, 1}, 1, block.outputs() * pitch_);
     }
     for_each_output_run(job_, block, block.output_rows(pitch_), [&](const OutputRun& run) {
       read(out, {run.tensor + panel.first * out.channel, out.x, out.channel},

@@ -5,8 +5,8 @@
 // signed. Those of a are signed if kSignedInput, and below 256.
 #pragma once
 
-#include "kernels/activation.h"
 #include "kernels/gather.h"
+#include "kernels/levels.h"
 
 namespace im2col {
 namespace {
@@ -24,12 +24,6 @@ struct Int8Math {
 };
 
 IM2COL_INLINE float as_float(std::uint32_t word) { return __builtin_bit_cast(float, word); }
-
-// Rounds half to even, for magnitudes under 2^22.
-IM2COL_INLINE Bits round_to_integer(Vec x) {
-  constexpr float kRounder = 0x1.8p23f;
-  return as_bits(x + kRounder) - as_bits(splat(kRounder));
-}
 
 // Flipping a byte's top bit moves it between int8 and uint8, and its zero point with it.
 std::int32_t input_flip(const Quantization& q) { return q.input_signed != kSignedInput ? 0x80 : 0; }

@@ -65,9 +65,10 @@ std::vector<T> read(const Tensor& tensor, const char* name, Index count, const R
   return convert(std::int8_t{}), values;
 }
 
-std::uint64_t hash(const std::vector<float>& values) {
+template <class T>
+std::uint64_t hash(const std::vector<T>& values) {
   return std::hash<std::string_view>{}(
-      {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+      {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)});
 }
 
 }  // namespace
@@ -110,6 +111,7 @@ QuantizationParameters::QuantizationParameters(const Problem& problem, const Ten
   };
   q_.low = level(low), q_.high = level(high);
   q_.fingerprint = q_.input_zero_point * 4 + q_.input_signed * 2 + q_.weight_signed;
+  if (any) q_.fingerprint += hash(weight_zero_points_);
   require_sums_fit(problem);
 }
 

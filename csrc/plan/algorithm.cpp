@@ -31,12 +31,12 @@ constexpr Index kMinTiledFilters = 8;
 constexpr Index kMaxTileFloats = 1 << 19;
 constexpr Index kMaxSliceProducts = 1 << 12;
 
-// A stencil sums its window in one block.
+// A stencil sums its window in one block, and in int8 within 2^24.
 constexpr Index kMaxStencilTaps = 256;
 // Pairs of channels are packed whole, so a chunk overhangs by up to this many terms.
 constexpr Index kMaxBfloat16Taps = 64;
 // Dot products need the real im2col matrix.
-constexpr Index kMaxDotPositions = 32, kMaxDotFloats = 1 << 19;
+constexpr Index kMaxDotFloats = 1 << 19;
 
 // A live weight is packed whole only if the copy is this small.
 constexpr double kMaxLivePackedBytes = 16 << 20;
@@ -168,9 +168,11 @@ Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
       g.taps() <= kMaxBfloat16Taps) {
     contest.offer({.sum = Sum::kBfloat16});
   }
-  // A packed weight is one stream, which memory delivers faster.
-  if (!request.frozen && !g.transposed && g.positions() <= kMaxDotPositions &&
+  // A packed weight is one stream, which memory delivers faster, if its tile has enough sums.
+  const bool has_few_sums = g.positions() * cpu.panel_floats < 4 * cpu.lanes;
+  if ((!request.frozen || has_few_sums) && !g.transposed && g.positions() <= kMaxShortPositions &&
       g.positions() * g.depth() <= kMaxDotFloats) {
+    if (request.frozen) return with_blocks({.sum = Sum::kDots}, g, cpu, false);
     contest.offer({.sum = Sum::kDots});
   }
   return contest.winner();
@@ -196,7 +198,9 @@ Geometry in_words(const Geometry& geometry, const Cpu& cpu) {
   return g;
 }
 
-Algorithm int8_algorithm(const Geometry& g) {
+Algorithm int8_algorithm(const Geometry& g, bool of_bytes) {
+  if (of_bytes && g.depthwise() && g.taps() <= kMaxStencilTaps)
+    return {.sum_block = g.taps(), .sum = Sum::kStencil, .packs_ahead = true};
   // Integer sums are exact in any order, so their blocks only have to suit the cache.
   return {.sum_block = even_piece(g.depth(), 2 * kSumBlock),
           .taps_outermost = true,

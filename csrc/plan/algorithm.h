@@ -36,6 +36,9 @@ struct AxisTiling {
   bool operator==(const AxisTiling&) const = default;
 };
 
+// With no more positions than this, reading the weights takes most of the time.
+constexpr Index kMaxShortPositions = 32;
+
 // How an output's plain sum is made.
 enum class Sum {
   kProducts,  // by the GEMM
@@ -87,7 +90,8 @@ Algorithm choose_gradient_algorithm(const Geometry& geometry, const Cpu& cpu, In
 
 // In int8 the GEMM's elements are 32-bit words of several channels. This counts those instead.
 Geometry in_words(const Geometry& geometry, const Cpu& cpu);
-Algorithm int8_algorithm(const Geometry& in_words);
+// With bytes in and out, a depthwise layer is exact in floats too.
+Algorithm int8_algorithm(const Geometry& in_words, bool of_bytes);
 
 // Tiles along one axis, counting the partial ones.
 Index tile_count(const Axis& axis, const AxisTiling& tiling);

@@ -32,7 +32,13 @@ constexpr double kLoneVector = 1.25;  // a tile one vector wide has a load for e
 constexpr double kSpilledPanel = 1.025;
 constexpr double kStraddlingPanel = 1.1;
 
-constexpr Index kMinTransposedTaps = 12;
+// A stencil, in cycles for each vector of outputs.
+constexpr double kStencilFma = 0.6;
+constexpr double kStencilColumn = 2.5;  // the masks and straddling loads of one column of taps
+constexpr double kStraddlingTap = 1.15;
+constexpr double kStencil3x3 = 7;
+constexpr double kStagedPlane = 4.5;  // a transposition to or from L2
+constexpr double kGatheredLine = 3;
 
 // Bytes per cycle. A weight is assumed to come from the last cache up to kCachedBytes.
 constexpr double kL2Rate = 48;
@@ -83,7 +89,7 @@ double move_cycles(double input_vectors, double output_vectors, bool transposes_
 double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen,
                                 Layouts layouts) {
   const double positions = static_cast<double>(g.positions()) * g.groups;
-  double cycles = move_cycles(needs_gather(g, a, Lanes::kFilters, layouts) * positions *
+  double cycles = move_cycles(needs_gather(g, a, cpu, Lanes::kFilters, layouts) * positions *
                                   g.inputs_per_output() * vectors(g.channels, cpu),
                               positions * vectors(g.filters, cpu), !layouts.input_channels_last,
                               !layouts.output_channels_last);
@@ -114,7 +120,7 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
   const double position_vectors =
       g.batch * g.groups * vectors((g.y.output - 1) * overhang + g.y.output * g.x.output, cpu);
   const bool strided_loads = g.x.stride > 2 && !layouts.input_channels_last;
-  const bool gathers = needs_gather(g, a, Lanes::kPositions, layouts);
+  const bool gathers = needs_gather(g, a, cpu, Lanes::kPositions, layouts);
   const double input_vectors = gathers * position_vectors * g.channels * g.inputs_per_output() *
                                (strided_loads ? cpu.lanes / 2 : 1);
   const bool straddles = !gathers && layouts.input_row_stride % cpu.lanes != 0;
@@ -129,6 +135,28 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
          move_cycles(input_vectors, position_vectors * g.filters,
                      layouts.input_channels_last || spills,
                      layouts.output_channels_last || copies_output || g.phases() > 1);
+}
+
+double lane_use(Index count, const Cpu& cpu) { return count / (vectors(count, cpu) * cpu.lanes); }
+
+// Both of these are between channels-first tensors.
+double stencil_cycles_by_group(const Geometry& g, const Cpu& cpu) {
+  return (g.taps() * kStencilFma + kStagedPlane * (1 + g.inputs_per_output())) /
+         lane_use(g.groups, cpu);
+}
+
+double stencil_cycles_by_position(const Geometry& g, const Cpu& cpu, Layouts layouts) {
+  const bool is_3x3 = g.y.kernel == 3 && g.x.kernel == 3 && g.y.dilation * g.x.dilation == 1 &&
+                      g.y.stride == g.x.stride;
+  const double sums = g.y == Axis{} ? g.x.kernel * kStraddlingTap
+                      : is_3x3      ? kStencil3x3
+                                    : g.x.kernel * (kStencilColumn + g.y.kernel * kFma);
+  const double copies =
+      g.x.stride > 4   ? cpu.lanes
+      : g.x.stride > 2 ? g.x.stride
+                       : layouts.converts_input * (kCopy + kGatheredLine / vectors(g.x.input, cpu));
+  return (sums * (g.x.stride == 2 ? 1.5 : 1) + copies * g.inputs_per_output()) /
+         lane_use(g.x.output, cpu);
 }
 
 double cycles_with_depth_lanes(const Geometry& g, const Cpu& cpu) {
@@ -161,7 +189,7 @@ double estimate_gradient_cycles(const Geometry& g, const Algorithm& a, const Cpu
 
 double estimate_int8_cycles(const Geometry& g, const Cpu& cpu) {
   const Geometry words = in_words(g, cpu);
-  const Algorithm a = int8_algorithm(words);
+  const Algorithm a = int8_algorithm(words, false);
   const double conversions =
       static_cast<double>(g.positions()) * g.groups * kConvert *
       (g.inputs_per_output() * vectors(g.channels, cpu) + vectors(g.filters, cpu));
@@ -174,11 +202,9 @@ Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layout
   if (a.tiled() || a.sum == Sum::kBfloat16) return Lanes::kFilters;
   if (a.sum == Sum::kDots) return Lanes::kDepth;
   if (a.int8()) return g.depthwise() ? Lanes::kGroups : Lanes::kFilters;
-  // A depthwise layer has too few FMAs to pay for a transposition, unless its rows are short, or
-  // its kernel is a long one along x, whose loads would each straddle two cache lines.
   if (g.depthwise() && 2 * g.groups >= cpu.lanes &&
-      (layouts.input_channels_last || layouts.output_channels_last || 3 * g.x.output <= cpu.lanes ||
-       (g.y == Axis{} && g.x.kernel >= kMinTransposedTaps * g.x.stride))) {
+      (layouts.input_channels_last || layouts.output_channels_last ||
+       stencil_cycles_by_group(g, cpu) < stencil_cycles_by_position(g, cpu, layouts))) {
     return Lanes::kGroups;
   }
   if (a.sum == Sum::kStencil) return Lanes::kPositions;

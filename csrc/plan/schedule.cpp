@@ -28,7 +28,6 @@ constexpr Index kGradientBlockRows = 256;
 // With positions along the lanes, a panel's filters are rows of the GEMM.
 constexpr Index kPanelRows = 192;
 constexpr Index kMaxBlockPositions = 1024;
-constexpr Index kMaxShortPositions = 32;
 
 // Then blocks are large, so that the weights are read few times and threads split the filters.
 bool weights_outgrow_l2(const Geometry& g, const Cpu& cpu) {
@@ -70,7 +69,7 @@ class Scheduler {
   Scheduler(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts, Lanes lanes)
       : g_(g), a_(a), cpu_(cpu), layouts_(layouts) {
     s_.lanes = lanes;
-    s_.gathers = needs_gather(g, a, lanes, layouts);
+    s_.gathers = needs_gather(g, a, cpu, lanes, layouts);
     s_.phases_innermost = g.x.phases > 1 && !layouts.output_channels_last;
   }
 
@@ -156,11 +155,14 @@ class Scheduler {
                              ? step > 0 && layouts_.output_channels_last
                              : step == 1 || (step == 2 && !layouts_.has_epilogue && g_.y != Axis{});
     if (s_.lanes == Lanes::kGroups) return shape_group_lanes();
+    s_.packs_ahead = a_.packs_ahead && layouts_.converts_weight;
     const bool in_place = !s_.gathers && s_.stores_in_place;
     const Index rows =
-        in_place ? kStencilUnitOutputs : kDepthwiseBlockInputs / g_.inputs_per_output();
+        in_place ? kStencilUnitOutputs : 4 * kDepthwiseBlockInputs / g_.inputs_per_output();
     const Index planes = in_place ? kStencilUnitOutputs / (g_.y.output * g_.x.output) : cpu_.lanes;
-    s_.slab_groups = even_piece(g_.groups, min(planes, ceil_div(g_.groups, s_.threads)));
+    // A packed form must not follow the threads.
+    s_.slab_groups = even_piece(
+        g_.groups, s_.packs_ahead ? planes : min(planes, ceil_div(g_.groups, s_.threads)));
     return rows;
   }
 
@@ -218,8 +220,9 @@ class Scheduler {
     stage_densely(dense, axis, s.block_tiles);
     stage_by_phase(s, axis, s.block_tiles);
     const bool dense_is_compact = 2 * dense.staged.size() <= 3 * s.staged.size();
-    const bool along_lanes =
-        s_.lanes == Lanes::kPositions && (&s == &s_.x || a_.sum != Sum::kStencil);
+    // A stencil picks every other input itself.
+    const bool along_lanes = s_.lanes == Lanes::kPositions &&
+                             (a_.sum != Sum::kStencil || (&s == &s_.x && axis.stride > 2));
     if (!s_.gathers || (!along_lanes && dense_is_compact)) s = dense;
   }
 
@@ -264,7 +267,8 @@ class Scheduler {
       s_.result_pitch = s_.panel_filters;
       result_floats = s_.block_outputs * s_.result_pitch;
       const Index packed_rows = a_.sum == Sum::kBfloat16 ? g_.depth() / 2 : g_.depth();
-      s_.packed_panel = (packed_rows + (a_.int8() ? kInt8PanelRows : 0)) * s_.panel_filters;
+      s_.packed_panel =
+          (packed_rows + (a_.int8() ? kInt8PanelRows : a_.sum == Sum::kStencil)) * s_.panel_filters;
       w.row_offsets = reserve(s_.block_outputs, sizeof(Index));
     } else {
       staged.x = 1;
@@ -274,7 +278,8 @@ class Scheduler {
       staged.channel = odd_pitch(s_.staged_positions);
       const Index line = a_.sum == Sum::kStencil ? s_.x.block_tiles : staged.y;
       s_.result_pitch = odd_pitch((s_.y.block_tiles - 1) * line + s_.x.block_tiles);
-      s_.packed_panel = s_.slab_groups * s_.panel_filters * g_.depth();
+      s_.packed_panel =
+          s_.slab_groups * s_.panel_filters * (g_.depth() + (a_.sum == Sum::kStencil));
       result_floats = s_.slab_groups * s_.panel_filters * s_.result_pitch;
       w.row_offsets = reserve(s_.panel_filters + g_.depth(), sizeof(Index));
     }
@@ -345,7 +350,8 @@ Index panel_width(Index filters, const Cpu& cpu) {
   return even_piece(ceil_div(filters, cpu.lanes), cpu.panel_floats / cpu.lanes) * cpu.lanes;
 }
 
-bool needs_gather(const Geometry& g, const Algorithm& a, Lanes lanes, Layouts layouts) {
+bool needs_gather(const Geometry& g, const Algorithm& a, const Cpu& cpu, Lanes lanes,
+                  Layouts layouts) {
   if (layouts.converts_input) return true;
   if (a.sum == Sum::kStencil) {
     if (g.padding_mode != PaddingMode::kZeros) return true;
@@ -359,8 +365,7 @@ bool needs_gather(const Geometry& g, const Algorithm& a, Lanes lanes, Layouts la
   if (lanes == Lanes::kPositions && (g.y != Axis{} || g.x.stride > 1)) return true;
   if (layouts.input_row_stride == 0 || a.taps_outermost || g.y.stride > 1) return true;
   // Channels a whole number of pages apart compete for a few of the caches' sets.
-  constexpr Index kMaxConflictingChannels = 256;
-  return layouts.input_row_stride % kPageFloats == 0 && g.channels > kMaxConflictingChannels;
+  return layouts.input_row_stride % kPageFloats == 0 && g.channels > 4 * cpu.panel_floats;
 }
 
 Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {

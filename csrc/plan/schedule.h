@@ -88,6 +88,7 @@ struct Workspace {
 };
 
 // A packed int8 panel ends with two rows: each filter's sum over padding, and its scale.
+// A stencil's ends with the first of those.
 constexpr Index kInt8PanelRows = 2;
 
 // The tallest register tiles of the stencil and of the dot products.
@@ -155,7 +156,7 @@ struct Schedule {
 Index panel_width(Index filters, const Cpu& cpu);
 
 // Whether the input must be copied before the GEMM can read it.
-bool needs_gather(const Geometry& geometry, const Algorithm& algorithm, Lanes lanes,
+bool needs_gather(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu, Lanes lanes,
                   Layouts layouts);
 
 // Tiles (or plain outputs) that one block should hold, with filters along the lanes.

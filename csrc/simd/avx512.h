@@ -33,9 +33,7 @@ IM2COL_INLINE void store_first(float* to, Vec v, Index count) {
 }
 
 #define IM2COL_MASKED_STORES
-IM2COL_INLINE void store_even_lanes(float* to, Vec v, Index count) {
-  _mm512_mask_storeu_ps(to, first_lanes(count) & 0x5555, v);
-}
+IM2COL_INLINE void store_masked(float* to, Vec v, Mask mask) { _mm512_mask_storeu_ps(to, mask, v); }
 
 IM2COL_INLINE Vec load_first(const std::uint8_t* from, Index count) {
   return (Vec)_mm512_maskz_cvtepu8_epi32(0xffff, _mm_maskz_loadu_epi8(first_lanes(count), from));

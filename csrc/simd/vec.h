@@ -26,7 +26,8 @@ IM2COL_INLINE Vec load(const Real* from) {
 }
 IM2COL_INLINE void store(Real* to, Vec v) {
   // Not memcpy, which may alias the integers that a caller's loop holds in memory.
-  using Unaligned = Real __attribute__((vector_size(sizeof(Vec)), aligned(alignof(Real))));
+  // A typedef, since clang 14 ignores a lower alignment in an alias.
+  typedef Vec Unaligned __attribute__((aligned(alignof(Real))));
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 // The types that are narrower than `Real`.

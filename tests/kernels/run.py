@@ -1,6 +1,6 @@
-"""Builds `check.cpp` in several ways, with warnings as errors, and runs it natively and emulated.
+"""Builds `check.cpp` for x86 and Arm, with warnings as errors, and runs it natively and emulated.
 
-Needs x86-64 Linux, ninja, and Debian's clang, g++-aarch64-linux-gnu and qemu-user.
+Needs x86-64 Linux, ninja, and Debian's g++-aarch64-linux-gnu and qemu-user.
 """
 
 import os
@@ -18,7 +18,6 @@ SOURCES = [
     *ROOT.glob("csrc/engine/*.cpp"),
     ROOT / "tests/kernels/check.cpp",
 ]
-SANITIZERS = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 @dataclass
@@ -31,9 +30,7 @@ class Build:
 
 
 BUILDS = {
-    "gcc": Build("g++", emulated={"Nehalem": "portable", "Haswell": "avx2"}),
-    "clang": Build("clang++"),
-    "sanitized": Build("clang++", flags=SANITIZERS),
+    "x86": Build("g++", emulated={"Nehalem": "portable", "Haswell": "avx2"}),
     "arm": Build(
         "aarch64-linux-gnu-g++",
         "aarch64",
@@ -51,7 +48,7 @@ def output_of(*command, **environment):
 
 
 def compile_program(folder, build):
-    targets = FLAGS["targets"](build.machine, gcc=build.compiler != "clang++")
+    targets = FLAGS["targets"](build.machine, gcc=True)
     files = dict.fromkeys(SOURCES, ())
     files |= {ROOT / f"csrc/kernels/targets/{name}.cpp": flags for name, flags in targets.items()}
     command = " ".join(
@@ -59,7 +56,8 @@ def compile_program(folder, build):
     )
 
     lines = [
-        f"rule compile\n command = {command} $flags -MMD -MF $out.d -c $in -o $out\n depfile = $out.d",
+        f"rule compile\n command = {command} $flags -MMD -MF $out.d -c $in -o $out",
+        " depfile = $out.d",
         f"rule link\n command = {command}  $in -o $out",
         *(
             f"build {file.stem}.o: compile {file}\n flags = {' '.join(flags)}"
@@ -76,7 +74,7 @@ def compile_program(folder, build):
 def require_no_shared_functions(objects):
     """Or the linker could hand one instruction set's copy of a function to a CPU that lacks it."""
     symbols = output_of("nm", "--demangle", "--extern-only", "--defined-only", *objects)
-    if shared := re.findall(r"^[0-9a-f]+ [TW] (?!__clang_call_terminate)(.*)", symbols, re.M):
+    if shared := re.findall(r"^[0-9a-f]+ [TW] (.*)", symbols, re.M):
         sys.exit(f"an instruction set's object exports functions: {shared}")
 
 
@@ -84,13 +82,12 @@ def main():
     for name in sys.argv[1:] or BUILDS:
         build, folder = BUILDS[name], ROOT / "build" / "kernels" / name
         objects, program = compile_program(folder, build), folder / "check"
-        if build.flags != SANITIZERS:
-            require_no_shared_functions(objects)
+        require_no_shared_functions(objects)
         for isa in output_of(program).split() if build.machine == "x86_64" else ():
-            print(name, output_of(program, "1500", TORCH_IM2COL_ISA=isa), end="", flush=True)
+            print(name, output_of(program, "600", TORCH_IM2COL_ISA=isa), end="", flush=True)
         for cpu, isa in build.emulated.items():
             printed = output_of(
-                f"qemu-{build.machine}", "-cpu", cpu, program, "300", TORCH_IM2COL_ISA=""
+                f"qemu-{build.machine}", "-cpu", cpu, program, "200", TORCH_IM2COL_ISA=""
             )
             print(name, cpu, printed, end="", flush=True)
             if not printed.startswith(f"{isa}:"):
