@@ -31,6 +31,15 @@ def test_same_padding_puts_the_odd_position_last():
     assert_accurate(conv1d(x, weight, padding="same"), exact(F.pad(x, (1, 2)), weight))
 
 
+@pytest.mark.parametrize("size", [1, 2, 9, 12, 13, 25])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_taps_that_meet_only_padding_are_not_multiplied(size, stride):
+    conv, x = nn.Conv2d(8, 8, 3, stride, 12, 12), torch.randn(2, 8, size, size)
+    assert_accurate(torch_im2col.freeze(conv)(x), exact(x, conv.weight, conv.bias, stride, 12, 12))
+    plan = torch_im2col.plan(x.shape, (8, 8, 3, 3), stride, 12, 12, algorithm="im2col", frozen=True)
+    assert plan.multiplications == conv(x).numel() * 8 * (1 if size <= 12 else 9)
+
+
 def test_an_empty_batch_gives_an_empty_output_and_zero_gradients():
     weight = torch.randn(4, 2, 3, requires_grad=True)
     y = conv1d(torch.empty(0, 2, 10), weight)

@@ -212,6 +212,16 @@ def test_the_meta_device_gives_shapes_and_errors():
         torch.ops.torch_im2col.conv(torch.ones(2, 3, 9, 9), module.weight, None, *settings)
 
 
+def test_the_schema_that_exported_programs_hold_has_only_grown():
+    released = (
+        "torch_im2col::conv(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, "
+        "SymInt[] padding, SymInt[] dilation, SymInt groups, int padding_mode=0, "
+        "bool channels_last=False, int activation=0, float alpha=0., float beta=0., "
+        "int algorithm=0, bool fast_math=False, SymInt[] output_padding=[], Tensor? snapshot=None"
+    )
+    assert str(torch.ops.torch_im2col.conv.default._schema).startswith(released)
+
+
 def test_modules_initialise_as_nns_do():
     torch.manual_seed(1)
     ours = Conv1d(4, 6, 3, 2, 1, activation="relu")

@@ -61,6 +61,10 @@ def _has_shape(x: Tensor, shape: Any) -> bool:
     return x.dim() == len(shape) and statically_known_true(sym_eq(tuple(x.shape), tuple(shape)))
 
 
+def _layout(x: Tensor, channel: int) -> tuple[bool, bool]:
+    return x.is_contiguous(), x.movedim(channel, -1).is_contiguous()
+
+
 class _Fusion:
     """One convolution, and what it has taken in so far."""
 
@@ -88,12 +92,7 @@ class _Fusion:
             self.steps.append(user)
 
     def _take_arithmetic(self, user: fx.Node) -> bool:
-        # The result must have one of the two layouts that the op can write.
-        if (
-            user.target not in (_ADD, _SUB, _MUL)
-            or user.kwargs
-            or value(user).is_contiguous() != self.output.is_contiguous()
-        ):
+        if user.target not in (_ADD, _SUB, _MUL) or user.kwargs:
             return False
         first, other = user.args
         if other is self.steps[-1] and user.target != _SUB:
@@ -102,6 +101,9 @@ class _Fusion:
         if other is self.steps[-1] or not isinstance(x, Tensor) or x.dtype != self.output.dtype:
             return False
         channel = -1 if self.settings.channels_last else -1 - len(self.settings.stride)
+        # The op cannot write a layout that the other operand brings in.
+        if _layout(value(user), channel) != _layout(self.output, channel):
+            return False
         per_channel = [1] * x.dim()
         if -channel <= x.dim() <= self.output.dim():
             per_channel[channel] = self.output.shape[channel]

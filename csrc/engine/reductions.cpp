@@ -113,10 +113,12 @@ void drop_idle_taps(Problem& p) {
   for (const AxisOf of : {kY, kX}) {
     Axis& axis = p.geometry.*of.axis;
     if (p.geometry.padding_mode != PaddingMode::kZeros || axis.kernel > kMaxTaps) continue;
-    const Index before = max(axis.pad_before - (axis.output - 1) * axis.stride, 0) / axis.dilation;
+    const auto idle = [&](Index overhang, Index padding) {
+      return min(ceil_div(max(overhang, 0), axis.dilation), padding / axis.dilation);
+    };
+    const Index before = idle(axis.pad_before - (axis.output - 1) * axis.stride, axis.pad_before);
     const Index after =
-        max((axis.kernel - 1) * axis.dilation - axis.pad_before - axis.input + 1, 0) /
-        axis.dilation;
+        idle((axis.kernel - 1) * axis.dilation + 1 - axis.pad_before - axis.input, axis.pad_after);
     if (before + after >= axis.kernel || 3 * (before + after) < axis.kernel) continue;
     p.weight = p.weight.moved(before * p.weight.*of.stride);
     axis.kernel -= before + after;
