@@ -5,6 +5,7 @@ Each formula takes the functions that it should call, so that one serves every r
 
 from collections.abc import Callable, Sequence
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from ._arguments import Settings
@@ -19,22 +20,19 @@ def _lengths(shape: Sequence[int], s: Settings) -> Sequence[int]:
     return shape[-rank - 1 : -1] if s.channels_last else shape[-rank:]
 
 
-def _untransposed(grad: Tensor, s: Settings) -> tuple[Tensor, Settings]:
-    """The ordinary convolution that takes a transposed one's output back to its input's shape."""
-    padding = list(s.padding)
-    for dim, (stride, extra) in enumerate(zip(s.stride, s.output_padding, strict=True)):
-        after = padding[2 * dim + 1] - extra // stride * stride
-        padding[2 * dim + 1] = max(after, 0)
-        if after < 0:
-            axis = dim - len(s.stride) - s.channels_last
-            grad = grad.narrow(axis, 0, grad.shape[axis] + after)
-    return grad, Settings(s.stride, padding, *s[2:-1])
+def _resized(x: Tensor, s: Settings, sign: int) -> Tensor:
+    """An output padding of a whole stride or more belongs to no input of a transposed convolution,
+    but the ordinary one has outputs there. This drops those (-1), or adds zeros for them (1)."""
+    surplus = [extra // stride for stride, extra in zip(s.stride, s.output_padding, strict=True)]
+    if all(count == 0 for count in surplus):
+        return x
+    pads = [pad for count in reversed(surplus) for pad in (0, sign * count)]
+    return F.pad(x, [0, 0] * s.channels_last + pads)
 
 
 def of_input(conv: Conv, grad: Tensor, weight: Tensor, shape: Sequence[int], s: Settings) -> Tensor:
     if s.output_padding:
-        grad, s = _untransposed(grad, s)
-        return conv(grad, weight, None, s)
+        return _resized(conv(grad, weight, None, Settings(*s[:-1])), s, -1)
     # The positions after the last window.
     unread = [
         (
@@ -54,8 +52,7 @@ def of_weight(
     weight_gradient: WeightGradient, grad: Tensor, input: Tensor, shape: Sequence[int], s: Settings
 ) -> Tensor:
     if s.output_padding:
-        grad, s = _untransposed(grad, s)
-        return weight_gradient(grad, input, shape, s)
+        return weight_gradient(grad, _resized(input, s, 1), shape, Settings(*s[:-1]))
     return weight_gradient(input, grad, shape, s)
 
 
