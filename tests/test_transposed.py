@@ -79,7 +79,9 @@ def test_quantize_leaves_them_in_float_and_says_so():
 
 def test_gradients_of_an_output_that_is_all_output_padding():
     x, weight = (torch.randn(2, 2, 1, dtype=torch.float64, requires_grad=True) for _ in "xw")
-    assert torch.autograd.gradcheck(lambda *args: conv_transpose1d(*args, None, 1, 1, 2, 1, 3), (x, weight))
+    assert torch.autograd.gradcheck(
+        lambda *args: conv_transpose1d(*args, None, 1, 1, 2, 1, 3), (x, weight)
+    )
 
 
 def test_a_huge_dilation_costs_only_what_the_output_costs():

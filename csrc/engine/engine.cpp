@@ -101,6 +101,39 @@ const Answer& plan(const Question& q) {
   return answer;
 }
 
+const Kernels& kernels_for(const Job& job) {
+  const Machine& m = machine(job.input.dtype);
+  return job.algorithm.int8()                  ? m.int8
+         : job.algorithm.sum == Sum::kBfloat16 ? *m.bfloat16
+                                               : m.floats;
+}
+
+Index packed_bytes(const Job& job) {
+  return job.schedule.packed_floats() * machine(job.input.dtype).cpu.real_bytes;
+}
+
+// Lines that another core has just written are slow to read, and to write again on the next call.
+// So where packing is a small part of the work, each thread packs a live weight for itself.
+bool packs_in_each_thread(const Job& job) {
+  constexpr Index kMaxBytes = 2 << 20, kMinThreadPositions = 1024;
+  const Schedule& s = job.schedule;
+  return s.threads > 1 && s.slabs == 1 && packed_bytes(job) <= kMaxBytes &&
+         job.geometry.positions() >= kMinThreadPositions * s.threads;
+}
+
+// The copy takes the end of the workspace.
+void pack_and_convolve(const Job& shared, char* scratch, UnitQueue& units) {
+  struct AllPanels final : UnitQueue {
+    Index left = 0;
+    bool next(Index& unit) override { return (unit = --left) >= 0; }
+  } panels;
+  panels.left = shared.schedule.panels;
+  Job job = shared;
+  job.packed = scratch + job.schedule.workspace.bytes - packed_bytes(job);
+  kernels_for(job).pack(job, scratch, panels);
+  kernels_for(job).convolve(job, scratch, units);
+}
+
 Job make_job(Problem p, Request request, Index threads) {
   const bool int8 = p.quantization != nullptr;
   // With few positions, a live weight is read faster whole than in pieces.
@@ -131,13 +164,15 @@ std::vector<Job> make_jobs(const Problem& problem, Request request, Index thread
 }
 
 void run_job(Job& job, PackedForms* forms, ThreadPool pool) {
-  const Machine& m = machine(job.input.dtype);
-  const Kernels& kernels = job.algorithm.int8()                  ? m.int8
-                           : job.algorithm.sum == Sum::kBfloat16 ? *m.bfloat16
-                                                                 : m.floats;
-  const Schedule& s = job.schedule;
+  const Kernels& kernels = kernels_for(job);
+  Schedule& s = job.schedule;
+  if (s.packs_ahead && forms == nullptr && s.lanes == Lanes::kFilters &&
+      packs_in_each_thread(job)) {
+    s.workspace.bytes += packed_bytes(job);
+    return run_units(pack_and_convolve, job, s.units(), pool);
+  }
   const auto pack = [&](Buffer& buffer) {
-    job.packed = buffer.reserve(s.packed_floats() * m.cpu.real_bytes);
+    job.packed = buffer.reserve(packed_bytes(job));
     run_units(kernels.pack, job, s.slabs * s.panels, pool);
   };
   if (s.packs_ahead && forms != nullptr) {

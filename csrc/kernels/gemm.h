@@ -106,9 +106,10 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         for (int j = 0; j < kVectors * kLanes; j += kLineReals) __builtin_prefetch(c + j, 1, 2);
       }
     }
-    // The tiles share out the lines of b that come next, two at a time.
-    constexpr Index kHalfLines = ceil_div(kVectors * kLanes, 2 * kLineReals);
-    const Index ahead = p.prefetch_floats + tiles % kHalfLines * kLineReals;
+    // The tiles share out the lines of b that come next. Short tiles are few, so they take two.
+    constexpr Index kLines = ceil_div(kVectors * kLanes, kLineReals),
+                    kTurns = kRows < 6 ? ceil_div(kLines, 2) : kLines;
+    const Index ahead = p.prefetch_floats + tiles % kTurns * kLineReals;
     const auto accumulate = [&](const Index* stop, auto masks_tail) IM2COL_LAMBDA {
       const Index second = prefetch_step / 2;
       do {
@@ -120,8 +121,7 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         };
         if constexpr (kIndexedB) {
           __builtin_prefetch(b + ahead, 0, 2);
-          if (kVectors * kLanes > kLineReals)
-            __builtin_prefetch(b + ahead + kHalfLines * kLineReals, 0, 2);
+          if (kTurns < kLines) __builtin_prefetch(b + ahead + kTurns * kLineReals, 0, 2);
         } else if constexpr (kForm == Form::kPitchedB) {
           __builtin_prefetch(prefetch, 0, 2);
           if constexpr (kVectors * kLanes > 2 * kLineReals) {

@@ -81,8 +81,10 @@ class PositionLanesDriver {
                  part.b_depth = input_offsets_ + term;
                  // The next block of the sum, or else the start of later columns.
                  const bool last = term + part.depth == p.depth;
-                 part.prefetch_floats = last ? kPrefetchColumns - *part.b_depth
-                                             : part.b_depth[part.depth] - *part.b_depth;
+                 part.prefetch_floats =
+                     last ? (p.depth <= job_.algorithm.sum_block ? kPrefetchColumns : p.columns) -
+                                *part.b_depth
+                          : part.b_depth[part.depth] - *part.b_depth;
                });
     }
   }
