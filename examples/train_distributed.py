@@ -4,6 +4,7 @@ torchrun --standalone --nproc-per-node=2 examples/train_distributed.py
 """
 
 import argparse
+import gc
 from pathlib import Path
 
 import torch
@@ -48,6 +49,10 @@ def main() -> None:
 
     if rank == 0 and args.save_gradients:
         torch.save({name: p.grad for name, p in denoiser.named_parameters()}, args.save_gradients)
+    # The wrapper must not be the group's last owner. It would stop gloo's threads while it holds
+    # the GIL, which one of them may still need, and torch 2.13 then hangs.
+    del model, loss
+    gc.collect()
     dist.destroy_process_group()
 
 
