@@ -52,6 +52,18 @@ bool channels_innermost(const View& view, const Axis& x) {
   return view.channel == 1 && (view.x != 1 || x.input == 1);
 }
 
+// Channels-last bytes are words already, if they are aligned and of the dot product's type.
+bool reads_levels(const Problem& p) {
+  const View& in = p.input;
+  if (in.dtype != Dtype::kByte || in.channel != 1 || p.output.channel != 1) return false;
+  if (p.geometry.depthwise()) return p.geometry.plain_3x3();
+  const Kernels& int8 = machine().int8;
+  return int8.word_channels == 4 && int8.signed_input == p.quantization->input_signed &&
+         (p.geometry.channels | in.image | in.y | in.x | reinterpret_cast<std::intptr_t>(in.data)) %
+                 4 ==
+             0;
+}
+
 Layouts layouts_of(const Problem& p) {
   const Geometry& g = p.geometry;
   const bool narrow = bytes_of(p.input.dtype) < 4;
@@ -59,6 +71,7 @@ Layouts layouts_of(const Problem& p) {
           .output_channels_last = channels_innermost(p.output, g.x),
           .input_row_stride = p.input.x == 1 ? p.input.channel : 0,
           .converts_input = narrow || p.input_activation.kind != Activation::kNone,
+          .reads_levels = reads_levels(p),
           .converts_weight = narrow,
           .output_step = narrow ? 0 : p.output.x,
           .has_epilogue = p.activation.kind != Activation::kNone || p.scale.data != nullptr};
@@ -69,7 +82,7 @@ struct Question {
   Layouts layouts;
   Request request;
   Dtype dtype = Dtype::kFloat32;
-  bool int8 = false;
+  Index word_taps = 0;  // that would fit; 0 unless in int8
   Index threads = 0;
 
   bool operator==(const Question&) const = default;
@@ -94,8 +107,9 @@ const Answer& plan(const Question& q) {
   Answer& answer = answers[hash >> (64 - kSlotBits)];
   if (answer.question != q) {
     const Cpu& cpu = machine(q.dtype).cpu;
-    const Algorithm algorithm =
-        q.int8 ? int8_algorithm(g, q.dtype == Dtype::kByte) : choose_algorithm(g, cpu, q.request);
+    const Algorithm algorithm = q.word_taps > 0
+                                    ? int8_algorithm(g, q.dtype == Dtype::kByte, q.word_taps)
+                                    : choose_algorithm(g, cpu, q.request);
     answer = {q, algorithm, make_schedule(g, algorithm, cpu, q.layouts, q.threads)};
   }
   return answer;
@@ -142,8 +156,15 @@ Job make_job(Problem p, Request request, Index threads) {
     drop_idle_taps(p);
   normalise(p);
   const Index channels = p.geometry.channels;
-  if (int8) p.geometry = in_words(p.geometry, machine().cpu);
-  const Answer& answer = plan({p.geometry, layouts_of(p), request, p.input.dtype, int8, threads});
+  const Layouts layouts = layouts_of(p);
+  Index word_taps = 0;
+  if (int8) {
+    p.geometry = in_words(p.geometry, machine().cpu);
+    // The sums of inputs that weight zero points need would take in the spare taps.
+    word_taps =
+        p.quantization->weight_zero_points ? 1 : max(machine().cpu.word_channels / channels, 1);
+  }
+  const Answer& answer = plan({p.geometry, layouts, request, p.input.dtype, word_taps, threads});
   return {p, answer.algorithm, answer.schedule, channels};
 }
 
@@ -190,7 +211,7 @@ void run_weight_gradient(const Problem& problem, Index algorithm, Index threads,
     normalise(part);
     const GradientPlan plan =
         plan_gradient(part.geometry, m.cpu, layouts_of(part), algorithm, threads);
-    GradientJob job{{part, plan.algorithm, plan.schedule}, plan};
+    GradientJob job{{part, plan.algorithm, plan.schedule, part.geometry.channels}, plan};
     job.schedule.threads = plan.threads;
     const Index units = plan.chunks() * plan.partitions;
     if (plan.partitions > 1)

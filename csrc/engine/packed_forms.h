@@ -27,7 +27,7 @@ class PackedForms {
                   w.image,
                   g.groups,
                   g.filters,
-                  job.int8_channels,
+                  job.tensor_channels,
                   g.y.kernel,
                   g.x.kernel,
                   g.y.phases,
@@ -39,6 +39,7 @@ class PackedForms {
                   a.tiled() * g.x.stride,
                   static_cast<Index>(a.sum),
                   a.taps_outermost,
+                  a.word_taps,
                   static_cast<Index>(s.lanes),
                   s.slab_groups,
                   job.quantization ? static_cast<Index>(job.quantization->fingerprint) : 0};
@@ -56,7 +57,7 @@ class PackedForms {
   Index bytes() const { return bytes_; }
 
  private:
-  using Key = std::array<Index, 21>;
+  using Key = std::array<Index, 22>;
   std::mutex mutex_;
   std::map<Key, Buffer> forms_;
   std::atomic<Index> bytes_ = 0;

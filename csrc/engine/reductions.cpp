@@ -1,5 +1,6 @@
 #include "engine/reductions.h"
 
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -108,13 +109,14 @@ void normalise(Problem& p) {
 }
 
 void drop_idle_taps(Problem& p) {
-  // Each way to cut the kernel is another packed form of a frozen layer.
-  constexpr Index kMaxTaps = 7;
   for (const AxisOf of : {kY, kX}) {
     Axis& axis = p.geometry.*of.axis;
-    if (p.geometry.padding_mode != PaddingMode::kZeros || axis.kernel > kMaxTaps) continue;
+    if (p.geometry.padding_mode != PaddingMode::kZeros) continue;
     const auto idle = [&](Index overhang, Index padding) {
-      return min(ceil_div(max(overhang, 0), axis.dilation), padding / axis.dilation);
+      const Index in_padding = padding / axis.dilation;
+      const Index needed = max(in_padding - ceil_div(max(overhang, 0), axis.dilation), 0);
+      // Each way to cut the kernel is another packed form of a frozen layer, so there are few.
+      return max(in_padding + 1 - static_cast<Index>(std::bit_ceil<std::uint64_t>(needed + 1)), 0);
     };
     const Index before = idle(axis.pad_before - (axis.output - 1) * axis.stride, axis.pad_before);
     const Index after =

@@ -10,7 +10,7 @@ namespace im2col {
 // Gives a problem at least one channel, and makes x its long axis.
 void normalise(Problem& problem);
 
-// Leaves out the taps at either end of a small kernel that only ever meet zero padding.
+// Leaves out the taps at either end of a kernel that only ever meet zero padding.
 void drop_idle_taps(Problem& problem);
 
 // A transposed convolution as ordinary ones at stride 1, to be run in order. Phases that have

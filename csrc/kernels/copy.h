@@ -42,7 +42,15 @@ IM2COL_INLINE Vec load_spaced(const T* from, Index count) {
 template <int kStep, class From, class To>
 void copy_rows(Matrix<const From> from, Matrix<To> to, Index rows, Index columns) {
   const Index whole = columns / kLanes * kLanes;
+  // Hardware prefetchers lose short rows that lie far apart.
+  constexpr Index kRowsAhead = 12;
+  const Index fetched =
+      kStep == 1 && from.row >= 2 * columns && rows > kRowsAhead && columns <= 8 * kLineReals
+          ? columns
+          : 0;
   for (Index row = 0; row < rows; ++row, from.data += from.row, to.data += to.row) {
+    for (Index i = 0; i < fetched; i += kLineBytes / sizeof(From))
+      __builtin_prefetch(from.data + kRowsAhead * from.row + i, 0, 2);
     for (Index i = 0; i < whole; i += kLanes) {
       store(to.data + i,
             kStep == 1 ? load(from.data + i) : load_spaced<kStep>(from.data + i * kStep, kLanes));

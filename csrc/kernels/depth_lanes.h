@@ -81,9 +81,8 @@ class DepthLanesDriver {
   }
 
   void compute(const Block& block, const Panel& panel) {
-    const Geometry& g = job_.geometry;
     const View& w = job_.weight;
-    const bool in_place = tap_direction(job_) == 1 && (g.channels == 1 || w.channel == g.taps());
+    const bool in_place = has_contiguous_filters(job_);
     const Index positions = block.outputs(), columns = even_piece(positions, kMaxDotColumns),
                 rows = dot_rows(columns);
     const Real* bias = load_bias(job_, scratch_, panel.first, panel.filters);

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "kernels/pack.h"
+#include "kernels/row_stencil.h"
 #include "kernels/scatter.h"
-#include "kernels/stencil.h"
+#include "kernels/stencil_3x3.h"
 
 namespace im2col {
 namespace {
@@ -38,8 +39,26 @@ class DepthwiseDriver {
                                                     .x_band = out.x,
                                                     .x = out.x}
                                      : result_strides(block);
-    run(block, weights(block, panel), load_bias(job_, scratch_, panel.first, block.groups), result,
-        to);
+    const Real *filters = weights(block, panel),
+               *bias = load_bias(job_, scratch_, panel.first, block.groups);
+    if (!slides_by_group()) {
+      run(block, filters, bias, result, to);
+    } else {
+      const Epilogue epilogue(job_, scratch_, panel.first, block.groups);
+      const bool finishes = in_place && epilogue.is_light();
+      const Finish finish =
+          finishes ? epilogue.in_registers(first_output(job_, block, panel)) : Finish{};
+      constexpr Real kZeros[kLanes] = {};
+      slide(block, filters, bias, to, kZeros,
+            [=](auto& sums, Index group, Index offset, Index pitch, Index lanes) IM2COL_LAMBDA {
+              if (finishes) finish.apply(sums, group, offset, pitch, lanes);
+              unroll<sizeof sums / sizeof(Vec)>([&](auto i) IM2COL_LAMBDA {
+                Real* row = result + offset + i * pitch;
+                lanes == kLanes ? store(row, sums[i][0]) : store_first(row, sums[i][0], lanes);
+              });
+            });
+      if (finishes) return;
+    }
     deliver(job_, scratch_, block, panel, block.groups, result, to);
   }
 
@@ -50,23 +69,74 @@ class DepthwiseDriver {
     return strides;
   }
 
+  // Positions a whole number of pages apart would all fall in one set of L1.
+  bool slides_by_group() const {
+    return by_group_ && strides_.x % kPageFloats != 0 && is_3x3() &&
+           (g_.plain_3x3() || (splits(g_.y, s_.y) && splits(g_.x, s_.x)));
+  }
+
+  bool is_3x3() const {
+    return g_.y.kernel == 3 && g_.x.kernel == 3 && s_.y.phases * s_.x.phases == 1;
+  }
+
+  // Undilated windows share their loads, if enough of them follow each other.
+  static bool splits(const Axis& axis, const AxisSchedule& s) {
+    return axis.dilation > 1 && axis.stride == 1 && s.phases == 1 &&
+           s.block_tiles >= 4 * axis.dilation;
+  }
+
+  template <class Body>
+  void for_each_undilated(const Stencil& whole, Body body) const {
+    for_each_residue(whole, &Stencil::y, splits(g_.y, s_.y),
+                     [&](const Stencil& rows, Index y_input, Index y_output) {
+                       for_each_residue(rows, &Stencil::x, by_group_ && splits(g_.x, s_.x),
+                                        [&](const Stencil& s, Index input, Index output) {
+                                          body(s, y_input + input, y_output + output);
+                                        });
+                     });
+  }
+
+  template <class T, class Put>
+  void slide(const Block& block, const Real* weights, const Real* bias, const BlockStrides& to,
+             const T* zeros, Put put) const {
+    const Stencil whole = make_stencil(block, weights, bias, to);
+    for (Index image = 0; image < block.images; ++image) {
+      for_each_undilated(whole, [&](Stencil s, Index input, Index output) {
+        s.input = reinterpret_cast<const Real*>(reinterpret_cast<const T*>(input_) +
+                                                image * strides_.image + input);
+        const auto put_here = [=, first = image * to.image + output](
+                                  auto& sums, Index group, Index offset, Index pitch, Index lanes)
+                                  IM2COL_LAMBDA { put(sums, group, first + offset, pitch, lanes); };
+        g_.x.stride == 1 ? run_3x3_by_group<1>(s, zeros, put_here)
+                         : run_3x3_by_group<2>(s, zeros, put_here);
+      });
+    }
+  }
+
+  Stencil make_stencil(const Block& block, const Real* weights, const Real* bias,
+                       const BlockStrides& to) const {
+    const Index weight_step = by_group_ ? s_.panel_filters : 1;
+    return {.y = window(g_.y, block.y, s_.y.output_shift * strides_.y, y_taps_,
+                        g_.x.kernel * weight_step, to.y_band),
+            .x = window(g_.x, block.x, s_.x.output_shift * strides_.x, x_taps_, weight_step, to.x),
+            .weights = weights,
+            .bias = bias,
+            .groups = block.groups,
+            .input_group = by_group_ ? 1 : strides_.channel,
+            .output_group = by_group_ ? 1 : to.channel};
+  }
+
   void run(const Block& block, const Real* weights, const Real* bias, Real* result,
            const BlockStrides& to) const {
-    const Index weight_step = by_group_ ? s_.panel_filters : 1;
-    Stencil stencil{
-        .y = window(g_.y, block.y, s_.y.output_shift * strides_.y, y_taps_,
-                    g_.x.kernel * weight_step, to.y_band),
-        .x = window(g_.x, block.x, s_.x.output_shift * strides_.x, x_taps_, weight_step, to.x),
-        .weights = weights,
-        .bias = bias,
-        .groups = block.groups,
-        .input_group = by_group_ ? 1 : strides_.channel,
-        .output_group = by_group_ ? 1 : to.channel};
+    Stencil stencil = make_stencil(block, weights, bias, to);
     if (!by_group_ && s_.x.output_shift == 1) stencil.x.stride = 1;  // any phases are apart
     for (Index image = 0; image < block.images; ++image) {
       stencil.input = input_ + image * strides_.image;
       stencil.output = result + image * to.image;
-      by_group_ ? run_by_group(stencil) : run_by_position(stencil);
+      for_each_undilated(stencil, [&](Stencil s, Index input, Index output) {
+        s.input += input, s.output += output;
+        by_group_ ? run_by_group(s) : run_by_position(s);
+      });
     }
   }
 
@@ -106,14 +176,11 @@ class DepthwiseDriver {
   }
 
   void run_by_position(const Stencil& s) const {
-    if (s.x.output_step == 1 && g_.y == Axis{})
+    if (s.x.output_step == 1 && g_.y.kernel == 1 && !g_.y.padded())
       return s.x.stride == 1 ? run_row_stencil<1>(s) : run_row_stencil<2>(s);
-    const auto is_plain_3 = [](const Axis& axis) {
-      return axis.kernel == 3 && axis.dilation == 1 && axis.stride <= 2;
-    };
-    if (s.x.output_step == 1 && is_plain_3(g_.y) && is_plain_3(g_.x) &&
-        g_.y.stride == g_.x.stride && s_.y.phases * s_.x.phases == 1) {
-      return s.x.stride == 1 ? run_3x3_stencil<1>(s) : run_3x3_stencil<2>(s);
+    if (s.x.output_step == 1 && is_3x3() &&
+        (g_.plain_3x3() || (s.y.dilation == 1 && g_.y.stride * g_.x.stride == 1))) {
+      return s.x.stride == 1 ? run_3x3_by_position<1>(s) : run_3x3_by_position<2>(s);
     }
     (s.x.stride == 1 ? run_stencil<PositionLanes<1>>
                      : run_stencil<PositionLanes<2>>)(s, s_.y.phases == 1);

@@ -26,19 +26,42 @@ Real* load_bias(const Job& job, char* scratch, Index first, Index count) {
   return bias;
 }
 
+class Requantizer;
+
 // An epilogue that is light enough for a microkernel to run in its registers, with filters along
 // the lanes. The residual has the strides of the kernel's results.
 struct Finish {
   const Real* scale;
   const Real* shift;
-  const Real* residual;
-  Real low;
-  Real high;
+  const Real* residual = nullptr;
+  Real low = -std::numeric_limits<Real>::infinity();
+  Real high = std::numeric_limits<Real>::infinity();
+  // If set, integer sums are scaled to levels, and the results are bytes.
+  const Requantizer* levels = nullptr;
 
-  IM2COL_INLINE Vec operator()(Vec x, Index filter, Index offset, Index lanes) const {
-    if (scale != nullptr) x = fma(x, load(scale + filter), load(shift + filter));
-    if (residual != nullptr) x += load_first(residual + offset, lanes);
-    return bounded(x, low, high);
+  // On a register tile, whose first vector has this filter and offset.
+  template <int kRows, int kVectors>
+  IM2COL_INLINE void apply(Vec (&x)[kRows][kVectors], Index filter, Index offset, Index pitch,
+                           Index last_lanes) const {
+    if (scale != nullptr) {
+      unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+        const Vec factor = load(scale + filter + j * kLanes),
+                  term = load(shift + filter + j * kLanes);
+        unroll<kRows>([&](auto i) IM2COL_LAMBDA { x[i][j] = fma(x[i][j], factor, term); });
+      });
+    }
+    if (residual != nullptr) {
+      const Real* from = residual + offset;
+      unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+          x[i][j] += load_first(from + j * kLanes, j == kVectors - 1 ? last_lanes : kLanes);
+        });
+        from += pitch;
+      });
+    }
+    unroll<kRows * kVectors>([&](auto i) IM2COL_LAMBDA {
+      x[i / kVectors][i % kVectors] = bounded(x[i / kVectors][i % kVectors], low, high);
+    });
   }
 };
 
@@ -62,11 +85,10 @@ class Epilogue {
 
   // For results that go straight to this offset of the output.
   Finish in_registers(Index offset) const {
-    constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+    Finish finish{scale_, shift_, job_.residual.data ? job_.residual.at<Real>(offset) : nullptr};
     const Activation& a = job_.activation;
-    const bool clamps = a.kind == Activation::kClamp;
-    return {scale_, shift_, job_.residual.data ? job_.residual.at<Real>(offset) : nullptr,
-            clamps ? Real(a.alpha) : -kInfinity, clamps ? Real(a.beta) : kInfinity};
+    if (a.kind == Activation::kClamp) finish.low = a.alpha, finish.high = a.beta;
+    return finish;
   }
 
   // Whether neighbouring floats of a matrix, with a row for each position, are one filter's.

@@ -21,7 +21,7 @@ struct PlainTerms {
 };
 
 // One dot product for each row of p and each filter of the panel. With no `packed` weight, it
-// packs each block of the sum just before its use.
+// packs each block of the sum just before its use. By default it adds all terms to the bias.
 template <class Terms = PlainTerms>
 void multiply_plain(const Job& job, char* scratch, const Panel& panel, const Real* packed,
                     Product p) {
@@ -29,10 +29,10 @@ void multiply_plain(const Job& job, char* scratch, const Panel& panel, const Rea
   Real* chunk = buffer(scratch, s.workspace.weight_chunk);
   Lookahead weights;
   p.columns = panel.filters;
-  p.depth = job.geometry.depth() / Terms::kPerWord;
+  if (p.depth == 0) p.depth = job.geometry.depth() / Terms::kPerWord;
   p.a_depth = buffer<Index>(scratch, s.workspace.depth_offsets);
   p.b_pitch = s.panel_filters;
-  p.addend = buffer(scratch, s.workspace.bias);
+  if (p.addend == nullptr) p.addend = buffer(scratch, s.workspace.bias);
   multiply(p, job.algorithm.sum_block, buffer(scratch, s.workspace.partial), s.panel_filters,
            [&](Product& part, Index first) {
              if (packed != nullptr) return select_packed(part, packed, first);

@@ -54,7 +54,7 @@ void gather_run(const Geometry& g, const Reader& reader,
 }
 
 Index first_input(const Job& job, const Block& block) {
-  return block.image * job.input.image + block.group * job.geometry.channels * job.input.channel;
+  return block.image * job.input.image + block.group * job.tensor_channels * job.input.channel;
 }
 
 // Says where a block's channels start, and how to copy them or fill in their padding.
@@ -117,14 +117,21 @@ void fill_depth_offsets(const Job& job, Index channel_stride, YOffset y_offset, 
 BlockStrides input_strides(const Job& job) {
   const View& input = job.input;
   if (job.schedule.gathers) return job.schedule.staged;
+  if (job.algorithm.int8())
+    return {.image = input.image / 4, .channel = 1, .y = input.y / 4, .x = input.x / 4};
   return {.image = input.image, .channel = input.channel, .y = input.y, .x = input.x};
 }
 
+const Real* input_in_place(const Job& job, const Block& block) {
+  const View& input = job.input;
+  return input
+      .moved(first_input(job, block) + block.y.inputs.first * input.y +
+             block.x.inputs.first * input.x)
+      .at<Real>();
+}
+
 const Real* stage_input(const Job& job, const Block& block, char* scratch) {
-  if (!job.schedule.gathers) {
-    return job.input.at<Real>(first_input(job, block) + block.y.inputs.first * job.input.y +
-                              block.x.inputs.first * job.input.x);
-  }
+  if (!job.schedule.gathers) return input_in_place(job, block);
   Real* staged = buffer(scratch, job.schedule.workspace.staged);
   with_element(job.input.dtype, [&]<class T>(T) {
     gather(job, block,

@@ -34,6 +34,7 @@ struct Product {
   Index rows = 0;
   Index columns = 0;  // at most widest_product(rows)
   Index depth = 0;
+  Index repeats = 1;  // for kIndexedB: so many such products, side by side in b and c
 
   // a[i][k] is at a + a_rows[i] + a_depth[k].
   const Real* a = nullptr;
@@ -51,7 +52,7 @@ struct Product {
 
   Real* c = nullptr;
   Index c_pitch = 0;
-  const Finish* finish = nullptr;  // only for kPitchedB in floating point
+  const Finish* finish = nullptr;  // in floating point, only for kPitchedB
 
   // Memory that is needed next, fetched a little with each step of the sum.
   const Real* prefetch = nullptr;
@@ -70,38 +71,44 @@ struct FloatMath {
   IM2COL_INLINE static Vec broadcast(const Real* from) { return splat(*from); }
   IM2COL_INLINE static Vec multiply_add(Vec a, Vec b, Vec sum) { return fma(a, b, sum); }
   IM2COL_INLINE static Vec add(Vec a, Vec b) { return a + b; }
+  IM2COL_INLINE static Vec to_reals(Vec sums) { return sums; }
 };
 
 // The microkernel, on `tiles` register tiles of kRows x kVectors from `first_row` down.
 template <int kRows, int kVectors, Form kForm, class Math>
 void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefetch_step) {
   using V = typename Math::Lanes;
-  constexpr bool kIndexedB = kForm == Form::kIndexedB;
+  constexpr bool kIndexedB = kForm == Form::kIndexedB, kExact = std::is_same_v<V, Bits>;
   const Index depth = p.depth, b_pitch = p.b_pitch, addend_pitch = p.addend_pitch,
               c_pitch = p.c_pitch, last_lanes = p.columns - (kVectors - 1) * kLanes;
   const Real* prefetch = p.prefetch + first_row / kRows * depth * prefetch_step;
-  for (Index row = first_row; tiles > 0; --tiles, row += kRows) {
+  const Index width = p.repeats * kVectors * kLanes;
+  const auto advance = [&](Index& row, Index& column) IM2COL_LAMBDA {
+    if (!kIndexedB || (column += kVectors * kLanes) == width) column = 0, row += kRows, --tiles;
+  };
+  for (Index row = first_row, column = 0; tiles > 0; advance(row, column)) {
     const Real* a[kRows];
     V sums[kRows][kVectors];
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
       a[i] = p.a + p.a_rows[row + i];
       unroll<kVectors>([&](auto j) IM2COL_LAMBDA { sums[i][j] = V{}; });
     });
-    const Real* b_row = p.b;
+    const Real* b_row = p.b + column;
     const Index *a_depth = p.a_depth, *b_depth = p.b_depth, *const end = a_depth + depth;
-    const Finish* const finish =
-        kForm == Form::kPitchedB && std::is_same_v<V, Vec> ? p.finish : nullptr;
-    if (finish != nullptr) {
-      for (Index i = 0, offset = row * c_pitch; i < kRows; ++i, offset += c_pitch) {
-        unroll<ceil_div(kVectors * kLanes, kLineReals)>([&](auto line) IM2COL_LAMBDA {
-          __builtin_prefetch(p.c + offset + line * kLineReals, 1, 2);
-          if (finish->residual != nullptr)
-            __builtin_prefetch(finish->residual + offset + line * kLineReals, 0, 2);
-        });
+    const Finish* const finish = kForm == Form::kPitchedB || kExact ? p.finish : nullptr;
+    if (!kExact && finish != nullptr) {
+      for (const Real* next : {static_cast<const Real*>(p.c), finish->residual}) {
+        if (next == nullptr) break;
+        next += row * c_pitch;
+        for (Index i = 0; i < kRows; ++i, next += c_pitch) {
+          keep_in_register(next);
+          for (Index j = 0; j < kVectors * kLanes; j += kLineReals)
+            __builtin_prefetch(next + j, 1, 2);
+        }
       }
     }
     if (kIndexedB && p.c_ahead > 0) {
-      const Real* c = p.c + row * c_pitch + p.c_ahead;
+      const Real* c = p.c + row * c_pitch + column + p.c_ahead;
       for (int i = 0; i < kRows; ++i, c += c_pitch) {
         for (int j = 0; j < kVectors * kLanes; j += kLineReals) __builtin_prefetch(c + j, 1, 2);
       }
@@ -182,24 +189,28 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         addend += addend_pitch;
       });
     }
-    if (finish != nullptr) {
-      const Finish f = *finish;
-      unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-        unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
-          sums[i][j] = (V)f((Vec)sums[i][j], j * kLanes, (row + i) * c_pitch + j * kLanes,
-                            j == kVectors - 1 ? last_lanes : kLanes);
-        });
-      });
-    }
-    Real* c = p.c + row * c_pitch;
-    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-      unroll<kVectors - 1>([&](auto j) IM2COL_LAMBDA { store(c + j * kLanes, (Vec)sums[i][j]); });
-      if (last_lanes == kLanes) {
-        store(c + (kVectors - 1) * kLanes, (Vec)sums[i][kVectors - 1]);
-      } else {
-        store_first(c + (kVectors - 1) * kLanes, (Vec)sums[i][kVectors - 1], last_lanes);
+    if constexpr (kExact) {
+      if (finish != nullptr && finish->levels != nullptr) {
+        Math::store_levels(*finish, sums, reinterpret_cast<std::uint8_t*>(p.c) + row * c_pitch,
+                           c_pitch, p.columns);
+        continue;
       }
+    }
+    Vec results[kRows][kVectors];
+    unroll<kRows * kVectors>([&](auto i) IM2COL_LAMBDA {
+      const V sum = sums[i / kVectors][i % kVectors];
+      results[i / kVectors][i % kVectors] =
+          kExact && finish != nullptr ? Math::to_reals(sum) : (Vec)sum;
+    });
+    if (finish != nullptr) p.finish->apply(results, 0, row * c_pitch, c_pitch, last_lanes);
+    Real* c = p.c + row * c_pitch + column;
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      unroll<kVectors - 1>([&](auto j) IM2COL_LAMBDA { store(c + j * kLanes, results[i][j]); });
+      Real* last = c + (kVectors - 1) * kLanes;
+      last_lanes == kLanes ? store(last, results[i][kVectors - 1])
+                           : store_first(last, results[i][kVectors - 1], last_lanes);
       c += c_pitch;
+      keep_in_register(c);
     });
   }
 }

@@ -86,8 +86,8 @@ struct Problem {
 struct Job : Problem {
   Algorithm algorithm;
   Schedule schedule;
-  // In int8, `geometry.channels` counts 32-bit words, which hold these channels between them.
-  Index int8_channels = 0;
+  // Of each group. In int8, `geometry.channels` counts the 32-bit words that hold these.
+  Index tensor_channels = 0;
   void* packed = nullptr;  // the whole packed weight, if the schedule packs ahead
 };
 
@@ -115,7 +115,8 @@ struct Kernels {
   Kernel convolve;
   // Does nothing but independent FMAs, to measure the core's peak. Returns how many it did.
   double (*spin_fmas)(Index rounds);
-  Index word_channels;  // that one lane multiplies in each
+  Index word_channels;        // that one lane multiplies in each
+  bool signed_input = false;  // what the int8 dot product takes
 };
 
 struct FloatKernels : Kernels {

@@ -20,6 +20,12 @@ Index tap_direction(const Job& job) {
   return step * step == 1 && (g.y.kernel == 1 || w.y == step * g.x.kernel) ? step : 0;
 }
 
+// Whether each filter's terms follow each other in memory.
+bool has_contiguous_filters(const Job& job) {
+  return tap_direction(job) == 1 &&
+         (job.geometry.channels == 1 || job.weight.channel == job.geometry.taps());
+}
+
 // Covers terms [first, first + count) of a panel that has no phases, with matrices that are quick
 // to copy. Calls body(region of the weight, its first term less `first`, step between terms,
 // terms).
@@ -29,8 +35,7 @@ IM2COL_INLINE void for_each_weight_region(const Job& job, const Panel& panel, In
   const View& w = job.weight;
   const Index taps = job.geometry.taps(), origin = filter_offset(job, panel.first),
               direction = tap_direction(job);
-  if (direction == 1 && (job.geometry.channels == 1 || w.channel == taps))
-    return body(Region{origin + first, 1, w.image}, 0, 1, count);
+  if (has_contiguous_filters(job)) return body(Region{origin + first, 1, w.image}, 0, 1, count);
   if (direction != 0 && taps > 4 && w.channel != 1) {
     for (Index done = 0, terms; done < count; done += terms) {
       const Index tap = (first + done) % taps;
@@ -62,14 +67,17 @@ void pack_phases(const Job& job, const Panel& panel, Index first, Index count, R
   const Index taps = job.geometry.taps(), step = run_weight_step(job),
               channel_stride = job.weight.channel;
   const Index pitch = job.schedule.panel_filters;
-  constexpr Index kPrefetchedChannels = 4;
+  constexpr Index kPrefetchedChannels = 16 * kLineReals / (kPanelVectors * kLanes);
   for (Index term = first; term < first + count; ++term, to += pitch) {
     const T* from = job.weight.at<T>(term / taps * channel_stride + tap_offset(job, term % taps));
     for (const FilterRun* run = runs; run != end; ++run) {
       const T* source = from + run->weight;
       __builtin_prefetch(source + kPrefetchedChannels * channel_stride);
       if (step == 1 && run->count <= kLanes) {
-        store_first(to + run->lane, load_first(source, run->count), run->count);
+        // The next run overwrites the spare lanes.
+        const Vec v = load_first(source, run->count);
+        run->lane + kLanes <= pitch ? store(to + run->lane, v)
+                                    : store_first(to + run->lane, v, run->count);
       } else {
         copy_matrix<Real, T>({source, 0, step}, {to + run->lane, 0, 1}, 1, run->count);
       }
@@ -126,7 +134,7 @@ void pack_filter_rows(const Job& job, Index first, Index count, Real* to) {
   const Index step = run_weight_step(job);
   for_each_filter_run(job, first, count, [&](const FilterRun& run) {
     Real* rows = to + run.lane * g.depth();
-    if (tap_direction(job) == 1 && (g.channels == 1 || w.channel == g.taps())) {
+    if (has_contiguous_filters(job)) {
       return read(w, {run.weight, step, 1}, {rows, g.depth(), 1}, run.count, g.depth());
     }
     for (Index tap = 0; tap < g.taps(); ++tap) {

@@ -14,7 +14,7 @@ IM2COL_INLINE void pack_filter(const Job& job, float* to, Level level) {
   constexpr std::uint32_t kMask = (1u << kChannelBits) - 1;
   const Geometry& g = job.geometry;
   const View w = job.weight;
-  const Index channels = job.int8_channels, pitch = job.schedule.panel_filters;
+  const Index channels = job.tensor_channels, pitch = job.schedule.panel_filters;
   const auto pack_word = [&](Index offset, Index c, Index count) IM2COL_LAMBDA {
     std::uint32_t word = 0;
     for (Index i = 0; i < count; ++i) {
@@ -37,7 +37,7 @@ IM2COL_INLINE void pack_filter(const Job& job, float* to, Level level) {
 float quantize_filter(const Job& job, Index filter, float* to) {
   const float* weights = job.weight.at<float>(filter * job.weight.image);
   const float* multipliers =
-      job.quantization->input_multipliers + filter / job.geometry.filters * job.int8_channels;
+      job.quantization->input_multipliers + filter / job.geometry.filters * job.tensor_channels;
   float largest = 0, poison = 0;
   pack_filter(job, to, [&](Index offset, Index channel) {
     const float size = __builtin_fabsf(weights[offset] / multipliers[channel]);
@@ -52,6 +52,28 @@ float quantize_filter(const Job& job, Index filter, float* to) {
         bounded(splat(weights[offset] / multipliers[channel] / scale), -127, 127))[0];
   });
   return scale;
+}
+
+// The sum's terms once each word holds `word_taps` neighbouring taps. Calls body(term, the term
+// that its first tap had, taps), and returns how many there are.
+template <class Body>
+Index for_each_joined_term(const Job& job, Body body) {
+  const Index columns = job.geometry.x.kernel, step = job.algorithm.word_taps;
+  Index term = 0;
+  for (Index y = 0; y < job.geometry.y.kernel; ++y) {
+    for (Index x = 0; x < columns; x += step) body(term++, y * columns + x, min(columns - x, step));
+  }
+  return term;
+}
+
+// Moves into each of `count` words those that lie one, two or three steps on.
+void join_taps(const Job& job, const float* from, Index step, Index taps, Index count, float* to) {
+  const int bits = job.tensor_channels * kChannelBits;
+  for (Index i = 0; i < count; i += kLanes) {
+    Words word = (Words)load(from + i);
+    for (Index tap = 1; tap < taps; ++tap) word |= (Words)load(from + i + tap * step) << tap * bits;
+    store(to + i, (Vec)word);
+  }
 }
 
 void pack_int8_panel(const Job& job, char* scratch, Index group, const Panel& panel) {
@@ -89,6 +111,11 @@ void pack_int8_panel(const Job& job, char* scratch, Index group, const Panel& pa
     }
     store(padding_sums + first, as_floats(sum));
   }
+  if (job.algorithm.word_taps == 1) return;
+  for_each_joined_term(job, [&](Index term, Index first, Index taps) {
+    join_taps(job, panel.packed + first * pitch, pitch, taps, panel.filters,
+              panel.packed + term * pitch);
+  });
 }
 
 }  // namespace

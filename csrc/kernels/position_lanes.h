@@ -73,9 +73,11 @@ class PositionLanesDriver {
  private:
   void multiply_columns(Product p) const {
     const Index widest = widest_product(p.rows);
-    for (Index left = p.columns; left > 0; left -= p.columns, p.b += p.columns, p.c += p.columns) {
+    for (Index left = p.columns, done; left > 0; left -= done, p.b += done, p.c += done) {
+      p.repeats = s_.runs_along_rows ? max(left / widest - (left % widest != 0), 1) : 1;
       // The last two products share their columns, so that neither is narrow.
       p.columns = left <= widest ? left : min(round_up(ceil_div(left, 2), kLanes), widest);
+      done = p.columns * p.repeats;
       multiply(p, job_.algorithm.sum_block, buffer(scratch_, s_.workspace.partial), widest,
                [&](Product& part, Index term) {
                  part.b_depth = input_offsets_ + term;

@@ -18,98 +18,68 @@ class QuantizedDriver {
         s_(job.schedule),
         w_(s_.workspace),
         scratch_(scratch),
-        lanewise_(s_.lanes == Lanes::kGroups) {
-    fill_input_offsets(job, buffer<Index>(scratch, w_.depth_offsets));
+        lanewise_(s_.lanes == Lanes::kGroups),
+        depth_(job.geometry.depth()) {
+    Index* terms = buffer<Index>(scratch, w_.depth_offsets);
+    fill_input_offsets(job, terms);
+    if (job.algorithm.word_taps == 1) return;
+    tap_step_ = terms[1] - terms[0];
+    depth_ = for_each_joined_term(
+        job, [&](Index term, Index first, Index) { terms[term] = terms[first]; });
   }
 
   void stage(const Block& block) {
-    if (block.group != padding_group_) {
-      fill_padding_words(job_, block.group, block.groups, buffer(scratch_, w_.padding));
-      padding_group_ = block.group;
-    }
-    q_.of_floats ? gather_words<float>(block) : gather_words<std::uint8_t>(block);
+    input_ = s_.gathers ? gather_words(block) : input_in_place(job_, block);
     fill_window_offsets(job_, block, buffer<Index>(scratch_, w_.row_offsets));
     if (q_.weight_zero_points != nullptr) sum_inputs(block);
   }
 
   void compute(const Block& block, const Panel& panel) {
-    const Index pitch = s_.result_pitch, rows = block.outputs();
-    const float* padding_sums = panel.packed + job_.geometry.depth() * s_.panel_filters;
-    float* result = buffer(scratch_, w_.result);
-    start_sums(panel, padding_sums);
-    const bool is_one_run = !q_.of_floats && outputs_are_one_run(job_, block);
-    if (is_one_run && job_.output.channel == 1) {
-      std::uint8_t* output = job_.output.at<std::uint8_t>(first_output(job_, block, panel));
-      return multiply_in_chunks(block, panel, [&](Index first, Index count) {
-        requantize(panel, first, count, output + first * job_.output.x, job_.output.x);
-      });
-    }
-    if (is_one_run && job_.output.x == 1 && rows >= kMinJoinedRows) {
-      multiply_in_chunks(block, panel, [&](Index first, Index count) {
-        requantize(panel, first, count, result, pitch);
-        join_positions(panel, count, buffer(scratch_, w_.joined) + first / 4 * pitch);
-      });
-      return scatter_joined(block, panel);
-    }
-    multiply_plain(job_, scratch_, panel, panel.packed, product(block, result));
+    const View& out = job_.output;
+    const bool in_place = out.channel == 1 && outputs_are_one_run(job_, block);
+    float* result = in_place ? out.moved(first_output(job_, block, panel)).at<float>()
+                             : buffer(scratch_, w_.result);
+    Product p = product(block, result);
+    if (in_place) p.c_pitch = out.x;
+    start_sums(panel, p);
+    const Requantizer requantizer(q_);
+    Finish finish{panel.packed + (job_.geometry.depth() + 1) * s_.panel_filters, nullptr};
     if (q_.of_floats) {
-      dequantize(panel, padding_sums + s_.panel_filters, rows, result);
-      return deliver(job_, scratch_, block, panel, panel.filters, result, block.output_rows(pitch));
+      float* shift = buffer(scratch_, w_.shift);
+      load_for_filters(job_, job_.bias, panel.first, panel.filters, shift);
+      finish.shift = shift;
+    } else {
+      float* scales = buffer(scratch_, w_.scale);
+      load_for_filters(job_, {.data = q_.scales, .channel = 1}, panel.first, panel.filters, scales);
+      finish = {.scale = scales, .levels = &requantizer};
     }
-    requantize(panel, 0, rows, result, pitch);
-    scatter(job_, block, panel, panel.filters, result, block.output_rows(pitch));
+    p.finish = &finish;
+    multiply_plain(job_, scratch_, panel, panel.packed, p);
+
+    const BlockStrides rows = block.output_rows(p.c_pitch);
+    if (q_.of_floats) return deliver(job_, scratch_, block, panel, panel.filters, result, rows);
+    if (in_place) return;
+    // Outputs are dense, so this one has channels first.
+    for_each_output_run(job_, block, rows, [&](const OutputRun& run) {
+      transpose_bytes(buffer<std::uint8_t>(scratch_, w_.result + run.buffer), rows.x,
+                      out.at<std::uint8_t>(run.tensor + panel.first * out.channel), out.channel,
+                      run.count, panel.filters);
+    });
   }
 
  private:
-  static constexpr Index kMinJoinedRows = 24;
-  // Short sums are finished a few rows at a time, while they are still in L1.
-  static constexpr Index kChunkRows = 48, kMaxChunkedDepth = 96;
-
-  template <class Finish>
-  void multiply_in_chunks(const Block& block, const Panel& panel, Finish finish) const {
-    Product p = product(block, buffer(scratch_, w_.result));
-    const Index rows = p.rows, chunk = job_.geometry.depth() > kMaxChunkedDepth ? rows : kChunkRows;
-    for (Index first = 0; first < rows; first += chunk, p.a_rows += p.rows) {
-      p.rows = min(rows - first, chunk);
-      multiply_plain(job_, scratch_, panel, panel.packed, p);
-      finish(first, p.rows);
-    }
-  }
-
-  // Four positions in each word leave a quarter as much to transpose.
-  void join_positions(const Panel& panel, Index rows, float* to) const {
-    const Index pitch = s_.result_pitch, columns = panel.filters;
-    const float* levels = buffer(scratch_, w_.result);
-    for (Index row = 0; row < rows; row += 4, to += pitch) {
-      for (Index i = 0; i < columns; i += kLanes) {
-        Words joined{};
-        unroll<4>([&](auto byte) IM2COL_LAMBDA {
-          joined |= ((Words)load(levels + min(row + byte, rows - 1) * pitch + i) & 0xff)
-                    << 8 * byte;
-        });
-        store(to + i, (Vec)joined);
-      }
-    }
-  }
-
-  void scatter_joined(const Block& block, const Panel& panel) const {
-    const Index rows = block.outputs(), words = ceil_div(rows, 4),
-                line_pitch = round_up(words, kLanes);
-    float* lines = buffer(scratch_, w_.result);
-    std::uint8_t* output = job_.output.at<std::uint8_t>(first_output(job_, block, panel));
-    const Index stride = job_.output.channel;
-    for (Index first = 0; first < panel.filters; first += kLanes) {
-      const Index count = min(panel.filters - first, kLanes);
-      copy_matrix({buffer(scratch_, w_.joined) + first, s_.result_pitch, 1}, {lines, 1, line_pitch},
-                  words, count);
-      for (Index i = 0; i < count; ++i, output += stride) {
-        __builtin_memcpy(output, lines + i * line_pitch, rows);
-      }
-    }
+  const float* gather_words(const Block& block) {
+    if (std::exchange(padding_group_, block.group) != block.group)
+      fill_padding_words(job_, block.group, block.groups, buffer(scratch_, w_.padding));
+    q_.of_floats ? gather_from<float>(block) : gather_from<std::uint8_t>(block);
+    float* staged = buffer(scratch_, w_.staged);
+    const Index taps = job_.algorithm.word_taps;
+    if (taps > 1) join_taps(job_, staged, tap_step_, taps, s_.staged_floats, staged);
+    return staged;
   }
 
   template <class T>
-  void gather_words(const Block& block) const {
+  void gather_from(const Block& block) const {
     const float* padding = buffer(scratch_, w_.padding);
     float* staged = buffer(scratch_, w_.staged);
     if (lanewise_) return gather(job_, block, WordReader<T, 1>(job_, block, padding), staged);
@@ -119,7 +89,8 @@ class QuantizedDriver {
   Product product(const Block& block, float* sums) const {
     return {.kernels = panel_kernels<Int8Math>(s_),
             .rows = block.outputs(),
-            .a = buffer(scratch_, w_.staged),
+            .depth = depth_,
+            .a = input_,
             .a_rows = buffer<Index>(scratch_, w_.row_offsets),
             .c = sums,
             .c_pitch = s_.result_pitch};
@@ -130,7 +101,7 @@ class QuantizedDriver {
     for (float& one : ones) one = as_float(kWordChannels == 4 ? 0x01010101 : 0x00010001);
     Product p = product(block, buffer(scratch_, w_.input_sums));
     p.columns = lanewise_ ? round_up(block.groups, kLanes) : kLanes;
-    p.depth = job_.geometry.depth();
+
     p.a_depth = buffer<Index>(scratch_, w_.depth_offsets);
     p.b = p.prefetch = ones;
     multiply_block(p);
@@ -144,55 +115,28 @@ class QuantizedDriver {
                       min(panel.filters - first, kLanes));
   }
 
-  // All the terms that do not depend on the position.
-  void start_sums(const Panel& panel, const float* padding_sums) const {
+  // Gives the product all the terms but the first as its addend.
+  void start_sums(const Panel& panel, Product& p) const {
+    const Index pitch = s_.panel_filters;
+    const float* padding_sums = panel.packed + job_.geometry.depth() * pitch;
+    const float* input_sums = buffer(scratch_, w_.input_sums);
+    const Index rows = q_.weight_zero_points != nullptr ? p.rows : 1;
+    float* starts = buffer(scratch_, rows > 1 ? w_.partial : w_.bias);
+    p.addend = starts, p.addend_pitch = rows > 1 ? pitch : 0;
     const std::int32_t shift = kSignedInput ? -128 : 128;
     const std::uint32_t zero_point = q_.input_zero_point + (input_flip(q_) ? shift : 0);
-    const std::uint32_t zeros_sum = zero_point * (job_.int8_channels * job_.geometry.taps());
+    const std::uint32_t zeros_sum = zero_point * (job_.tensor_channels * job_.geometry.taps());
     for (Index i = 0; i < panel.filters; i += kLanes) {
+      const Words zero_points = (Words)for_filters(q_.weight_zero_points, panel, i);
       const Words start = (Words)for_filters(q_.bias, panel, i) - (Words)load(padding_sums + i) +
-                          (Words)for_filters(q_.weight_zero_points, panel, i) * zeros_sum;
-      store(buffer(scratch_, w_.bias) + i, (Vec)start);
-    }
-  }
-
-  void dequantize(const Panel& panel, const float* scales, Index rows, float* sums) const {
-    const float* bias = load_bias(job_, scratch_, panel.first, panel.filters);
-    const Index pitch = s_.result_pitch, columns = panel.filters;
-    for (; rows > 0; --rows, sums += pitch) {
-      for (Index i = 0; i < columns; i += kLanes) {
-        store(sums + i, fma(to_floats((Words)load(sums + i)), load(scales + i), load(bias + i)));
+                          zero_points * zeros_sum;
+      for (Index row = 0; row < rows; ++row) {
+        const Words sum = q_.weight_zero_points == nullptr
+                              ? Words{}
+                              : (Words)load(input_sums + row * pitch + lanewise_ * i);
+        store(starts + row * pitch + i, (Vec)(start - zero_points * sum));
       }
     }
-  }
-
-  template <class T>
-  void requantize(const Panel& panel, Index first_row, Index rows, T* to, Index to_pitch) const {
-    const float* sums = buffer(scratch_, w_.result);
-    Vec scales[kPanelVectors];
-    Words zero_points[kPanelVectors];
-    for (Index v = 0; v < panel.vectors(); ++v) {
-      scales[v] = for_filters(q_.scales, panel, v * kLanes);
-      zero_points[v] = (Words)for_filters(q_.weight_zero_points, panel, v * kLanes);
-    }
-    const Quantization q = q_;
-    const Index pitch = s_.result_pitch, columns = panel.filters,
-                sums_step = lanewise_ ? kLanes : 0;
-    const float* input_sums = buffer(scratch_, w_.input_sums) + first_row * pitch;
-    const auto convert = [&](auto has_zero_points) {
-      for (; rows > 0; --rows, sums += pitch, input_sums += pitch, to += to_pitch) {
-        unroll<kPanelVectors>([&](auto v) IM2COL_LAMBDA {
-          const Index count = columns - v * kLanes;
-          if (count <= 0) return;
-          Words sum = (Words)load(sums + v * kLanes);
-          if (has_zero_points) sum -= zero_points[v] * (Words)load(input_sums + v * sums_step);
-          const Vec levels = to_levels(sum, scales[v], q);
-          count >= kLanes ? store(to + v * kLanes, levels)
-                          : store_first(to + v * kLanes, levels, count);
-        });
-      }
-    };
-    q.weight_zero_points != nullptr ? convert(std::true_type{}) : convert(std::false_type{});
   }
 
   const Job& job_;
@@ -201,11 +145,14 @@ class QuantizedDriver {
   const Workspace& w_;
   char* scratch_;
   bool lanewise_;
+  Index depth_;
+  Index tap_step_ = 0;
+  const float* input_ = nullptr;
   Index padding_group_ = -1;
 };
 
 constexpr Kernels kInt8Kernels{pack<pack_int8_panel>, drive<QuantizedDriver>, spin<Int8Math>,
-                               kWordChannels};
+                               kWordChannels, kSignedInput};
 
 }  // namespace
 }  // namespace im2col

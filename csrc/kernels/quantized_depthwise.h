@@ -58,42 +58,69 @@ class QuantizedDepthwiseDriver : DepthwiseDriver {
   using DepthwiseDriver::DepthwiseDriver;
 
   void stage(const Block& block) {
+    if (!s_.gathers) return void(input_ = input_in_place(job_, block));
     job_.quantization->input_signed ? gather_levels<std::int8_t>(block)
                                     : gather_levels<std::uint8_t>(block);
   }
 
   void compute(const Block& block, const Panel& panel) {
-    const Quantization q = *job_.quantization;
+    const Quantization& q = *job_.quantization;
+    const View& out = job_.output;
+    float *scales = buffer(scratch_, s_.workspace.scale),
+          *biases = buffer(scratch_, s_.workspace.bias);
+    load_for_filters(job_, {.data = q.scales, .channel = 1}, block.group, block.groups, scales);
+    load_for_filters(job_, {.data = q.bias, .channel = 1}, block.group, block.groups, biases);
+    const auto to_levels = [requantize = Requantizer(q)](Vec sums, Vec bias,
+                                                         Vec scale) IM2COL_LAMBDA {
+      return as_floats(
+          requantize((Words) __builtin_convertvector(sums, Bits) + (Words)bias, scale));
+    };
+    const float* zero_sums = panel.packed + g_.taps() * s_.slab_groups;
+    std::uint8_t* output = out.at<std::uint8_t>(first_output(job_, block, panel));
+
+    const auto slide_over = [&]<class T>(Level<T> zero) {
+      Level<T> zeros[kLanes];
+      for (Level<T>& level : zeros) level = zero;
+      slide(
+          block, panel.packed, zero_sums, {.image = out.image, .y_band = out.y, .x = out.x}, zeros,
+          [=](auto& sums, Index group, Index offset, Index pitch, Index lanes) IM2COL_LAMBDA {
+            unroll<sizeof sums / sizeof(Vec)>([&](auto i) IM2COL_LAMBDA {
+              store_first(output + offset + i * pitch,
+                          to_levels(sums[i][0], load(biases + group), load(scales + group)), lanes);
+            });
+          });
+    };
+    if (!s_.gathers) {
+      return q.input_signed ? slide_over(Level<std::int8_t>{std::int8_t(q.input_zero_point)})
+                            : slide_over(Level<std::uint8_t>{std::uint8_t(q.input_zero_point)});
+    }
+
     float* sums = buffer(scratch_, s_.workspace.result);
     const BlockStrides strides = result_strides(block);
-    run(block, panel.packed, panel.packed + g_.taps() * s_.slab_groups, sums, strides);
-
-    const bool direct =
-        outputs_are_one_run(job_, block) && (by_group_ ? job_.output.channel : job_.output.x) == 1;
+    run(block, panel.packed, zero_sums, sums, strides);
     const Index lines = by_group_ ? block.outputs() : block.groups,
                 length = by_group_ ? block.groups : block.outputs();
-    const Index pitch = s_.result_pitch;
-    const auto requantize = [&]<class T>(T* to, Index to_pitch) {
+    const auto requantize = [=, pitch = s_.result_pitch, by_group = by_group_]<class T>(
+                                T* to, Index to_pitch) {
       for (Index line = 0; line < lines; ++line, to += to_pitch) {
-        for (Index i = 0; i < length; i += kLanes) {
-          const Index count = min(length - i, kLanes);
-          const auto for_group = [&](const void* array) IM2COL_LAMBDA {
-            const float* values = static_cast<const float*>(array) + block.group;
-            return by_group_ ? load_first(values + i, count)
-                             : (Vec)(Bits{} + __builtin_bit_cast(std::int32_t, values[line]));
+        const auto convert = [&](auto for_group) IM2COL_LAMBDA {
+          const auto levels = [&](Index i) IM2COL_LAMBDA {
+            return to_levels(load(sums + line * pitch + i), for_group(biases, i),
+                             for_group(scales, i));
           };
-          Words sum =
-              (Words) __builtin_convertvector(load_first(sums + line * pitch + i, count), Bits);
-          if (q.bias != nullptr) sum += (Words)for_group(q.bias);
-          store_first(to + i, to_levels(sum, for_group(q.scales), q), count);
-        }
+          Index i = 0;
+          for (; i + kLanes <= length; i += kLanes) store(to + i, levels(i));
+          if (i < length) store_first(to + i, levels(i), length - i);
+        };
+        by_group ? convert([](const float* values, Index i) { return load(values + i); })
+                 : convert([&](const float* values, Index) {
+                     return (Vec)(Bits{} + __builtin_bit_cast(std::int32_t, values[line]));
+                   });
       }
     };
-    if (direct) {
-      return requantize(job_.output.at<std::uint8_t>(first_output(job_, block, panel)),
-                        by_group_ ? job_.output.x : job_.output.channel);
-    }
-    requantize(sums, pitch);
+    if (outputs_are_one_run(job_, block) && (by_group_ ? out.channel : out.x) == 1)
+      return requantize(output, by_group_ ? out.x : out.channel);
+    requantize(sums, s_.result_pitch);
     scatter(job_, block, panel, block.groups, sums, strides);
   }
 

@@ -25,6 +25,16 @@ struct StencilAxis {
   Index output_step;
 };
 
+// A dilated axis at stride 1 is so many interleaved, undilated ones. This is one of them.
+StencilAxis residue_of(StencilAxis axis, Index residue) {
+  const Index d = axis.dilation, position = axis.first + residue;
+  axis.first = position / d - (position % d < 0);
+  axis.end = ceil_div(axis.end - (position - axis.first * d), d);
+  axis.outputs = ceil_div(axis.outputs - residue, d);
+  axis.step *= d, axis.output_step *= d, axis.dilation = 1;
+  return axis;
+}
+
 struct Stencil {
   StencilAxis y;
   StencilAxis x;
@@ -38,10 +48,14 @@ struct Stencil {
   Index output_group;
 };
 
-// Stops gcc 12 from working out every row's address ahead, and spilling them.
-template <class T>
-IM2COL_INLINE void keep_in_register(T& value) {
-  asm("" : "+r"(value));
+// Calls body(stencil, offset of its input, offset of its output), with this axis undilated.
+template <class Body>
+IM2COL_INLINE void for_each_residue(Stencil s, StencilAxis Stencil::* of, bool splits, Body body) {
+  const StencilAxis axis = s.*of;
+  for (Index residue = 0; residue < (splits ? min(axis.dilation, axis.outputs) : 1); ++residue) {
+    if (splits) s.*of = residue_of(axis, residue);
+    body(s, residue * axis.step, residue * axis.output_step);
+  }
 }
 
 // With groups along the lanes, a tile is at one x.
@@ -125,8 +139,9 @@ void run_stencil_tiles(const Stencil& stencil) {
         while (y.kernel - y_tap >= kTaps) add_taps.template operator()<kTaps>();
       };
       if constexpr (kStride > 0) {
-        add_all.template operator()<7>(), add_all.template operator()<5>(),
-            add_all.template operator()<3>();
+        add_all.template operator()<7>(), add_all.template operator()<5>();
+        if constexpr (kStride == 2) add_all.template operator()<4>();
+        add_all.template operator()<3>();
       }
       add_all.template operator()<1>();
     }
@@ -174,119 +189,6 @@ void run_stencil(const Stencil& s, bool rows_are_even) {
   }
   if (slides && s.y.stride == 2) return run.template operator()<2>();
   run.template operator()<0>();
-}
-
-constexpr int next_or_last(int lane) { return lane < kLanes - 1 ? lane + 1 : 2 * kLanes - 1; }
-
-// A 3x3 window has too few FMAs to hide that kernel's bookkeeping. This one slides down a strip of
-// the plane, with its weights, its masks and the window in registers.
-template <int kStride>
-void run_3x3_stencil(const Stencil& stencil) {
-  constexpr Index kStripRows = 32;  // neighbouring strips share lines, which must stay in L1
-  const Stencil s = stencil;
-  const StencilAxis &y = s.y, &x = s.x;
-  const Index row_step = y.step / kStride, height = even_piece(y.outputs, kStripRows / kStride);
-  for (Index group = 0; group < s.groups; ++group) {
-    Vec weights[3][3];
-    unroll<9>([&](auto t)
-                  IM2COL_LAMBDA { weights[t / 3][t % 3] = splat(s.weights[9 * group + t]); });
-    const Vec bias = splat(s.bias[group]);
-    for (Index first_row = 0; first_row < y.outputs; first_row += height) {
-      const Index rows = min(height, y.outputs - first_row);
-      const Real* origin = s.input + group * s.input_group + first_row * y.step;
-      Real* results = s.output + group * s.output_group + first_row * y.output_step;
-      // The strips share out the fetching of what follows them in memory.
-      const Real *next_input = origin + rows * y.step,
-                 *next_output = results + rows * y.output_step;
-      for (Index column = 0; column < x.outputs; column += kLanes) {
-        const Index lanes = min(x.outputs - column, kLanes), position = x.first + column * kStride;
-        // At stride 2, the three loads hold two vectors of inputs and the one after them.
-        constexpr int kOffsets[] = {0, kStride == 1 ? 1 : kLanes, kStride == 1 ? 2 : kLanes + 1};
-        const Index end = min(x.end - position, (lanes - 1) * kStride + 3);
-        Mask masks[3];
-        unroll<3>([&](auto i) IM2COL_LAMBDA {
-          masks[i] = lanes_between(clamp(-position - kOffsets[i], 0, kLanes),
-                                   clamp(end - kOffsets[i], 0, kLanes));
-        });
-        const Real* from = origin + column * kStride;
-        std::uint64_t row = y.first + first_row * kStride;
-        Vec window[3][3] = {};
-        const auto slide = [&]() IM2COL_LAMBDA {
-          Vec v[3] = {};
-          if (row < static_cast<std::uint64_t>(y.end)) [[likely]] {
-            unroll<3>([&](auto i)
-                          IM2COL_LAMBDA { v[i] = load_masked(from + kOffsets[i], masks[i]); });
-            if constexpr (kStride == 2) {
-              const Vec even = shuffle<alternate<1, 0>>(v[0], v[1]);
-              v[1] = shuffle<alternate<1, 1>>(v[0], v[1]), v[0] = even;
-              v[2] = shuffle<next_or_last>(even, v[2]);
-            }
-          }
-          unroll<3>([&](auto i) IM2COL_LAMBDA {
-            window[0][i] = window[1][i], window[1][i] = window[2][i], window[2][i] = v[i];
-          });
-          from += row_step, ++row;
-        };
-        unroll<3 - kStride>([&](auto) IM2COL_LAMBDA { slide(); });
-        Real* to = results + column;
-        for (Index i = 0; i < rows; ++i, to += y.output_step) {
-          unroll<kStride>([&](auto) IM2COL_LAMBDA { slide(); });
-          unroll<kStride * kStride>([&](auto) IM2COL_LAMBDA {
-            __builtin_prefetch(next_input, 0, 2), next_input += kLanes;
-          });
-          __builtin_prefetch(next_output, 1, 2), next_output += kLanes;
-          Vec sum{};
-          unroll<9>([&](auto t) IM2COL_LAMBDA {
-            sum = fma(window[t % 3][t / 3], weights[t % 3][t / 3], sum);
-          });
-          store_first(to, sum + bias, lanes);
-        }
-      }
-    }
-  }
-}
-
-// For an input of one row, a tile is several vectors along it. Only its ends need masks.
-template <int kStep>
-void run_row_stencil(const Stencil& stencil) {
-  constexpr int kTileVectors = 4;
-  const Stencil s = stencil;
-  const StencilAxis& x = s.x;
-  const Index begin = ceil_div(max(-x.first, 0), kStep);
-  const Index end = min(ceil_div(x.end - x.first - (x.kernel - 1) * x.dilation, kStep), x.outputs);
-  for (Index group = 0; group < s.groups; ++group) {
-    const Real *input = s.input + group * s.input_group, *weights = s.weights + group * x.kernel;
-    Real* output = s.output + group * s.output_group;
-    const Vec bias = splat(s.bias[group]);
-    for (Index column = 0; column < x.outputs;) {
-      const auto run_inside = [&]<int kVectors>() IM2COL_LAMBDA {
-        for (; column >= begin && column + kVectors * kLanes <= end; column += kVectors * kLanes) {
-          Vec sums[kVectors] = {};
-          for (Index tap = 0; tap < x.kernel; ++tap) {
-            const Real* from = input + column * kStep + x.taps[tap];
-            unroll<kVectors>([&](auto i) IM2COL_LAMBDA {
-              sums[i] = fma(load_spaced<kStep>(from + i * kStep * kLanes, kLanes),
-                            splat(weights[tap]), sums[i]);
-            });
-          }
-          unroll<kVectors>(
-              [&](auto i) IM2COL_LAMBDA { store(output + column + i * kLanes, sums[i] + bias); });
-        }
-      };
-      run_inside.template operator()<kTileVectors>();
-      run_inside.template operator()<1>();
-      if (column == x.outputs) break;
-      const Index lanes = min(x.outputs - column, kLanes);
-      Vec sum{};
-      for (Index tap = 0; tap < x.kernel; ++tap) {
-        PositionLanes<kStep> along;
-        if (!along.select(x.first + column * kStep + tap * x.dilation, x.end, lanes)) continue;
-        sum = fma(along.input(input + column * kStep + x.taps[tap]), splat(weights[tap]), sum);
-      }
-      store_first(output + column, sum + bias, lanes);
-      column += lanes;
-    }
-  }
 }
 
 }  // namespace

@@ -17,11 +17,15 @@ struct Extent {
 
   Extent() = default;
   Extent(const Axis& axis, const AxisTiling& t, const AxisSchedule& s, Index block) {
-    const Index first_tile = block / s.residue_blocks * s.block_tiles;
+    const Index tile_step = t.outputs * t.spacing, total = ceil_div(axis.output, tile_step);
+    const auto start = [&](Index i) {
+      return s.even ? i * (total / s.tile_blocks) + i * (total % s.tile_blocks) / s.tile_blocks
+                    : min(i * s.block_tiles, total);
+    };
+    const Index first_tile = start(block / s.residue_blocks);
     const Index first_residue = block % s.residue_blocks * s.block_residues;
-    const Index tile_step = t.outputs * t.spacing;
     first = first_tile * tile_step + first_residue;
-    tiles = min(s.block_tiles, ceil_div(axis.output, tile_step) - first_tile);
+    tiles = start(block / s.residue_blocks + 1) - first_tile;
     residues = min(s.block_residues, min(t.spacing, axis.output) - first_residue);
     inputs = s.staged;
     inputs.first = first * axis.stride - axis.pad_before;

@@ -5,7 +5,7 @@
 // signed. Those of a are signed if kSignedInput, and below 256.
 #pragma once
 
-#include "kernels/gather.h"
+#include "kernels/epilogue.h"
 #include "kernels/levels.h"
 
 namespace im2col {
@@ -21,6 +21,27 @@ struct Int8Math {
   }
   IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, a, b); }
   IM2COL_INLINE static Bits add(Bits a, Bits b) { return (Bits)((Words)a + (Words)b); }
+  IM2COL_INLINE static Vec to_reals(Bits sums) { return to_floats((Words)sums); }
+
+  template <int kRows, int kVectors>
+  IM2COL_INLINE static void store_levels(const Finish& finish, const Bits (&sums)[kRows][kVectors],
+                                         std::uint8_t* to, Index pitch, Index columns) {
+    const Requantizer requantize = *finish.levels;
+    const float* scales = finish.scale;
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      Bits levels[4] = {};
+      unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+        levels[j] = requantize((Words)sums[i][j], load(scales + j * kLanes));
+      });
+      const Bits bytes = low_bytes(levels[0], levels[1], levels[2], levels[3]);
+      if (kVectors != 3 && columns == kVectors * kLanes) {
+        __builtin_memcpy(to, &bytes, kVectors * kLanes);
+      } else {
+        store_bytes(to, bytes, columns);
+      }
+      to += pitch;
+    });
+  }
 };
 
 IM2COL_INLINE float as_float(std::uint32_t word) { return __builtin_bit_cast(float, word); }
@@ -31,7 +52,7 @@ std::int32_t input_flip(const Quantization& q) { return q.input_signed != kSigne
 // The words that stand for real zeros, in the groups from `group` on.
 void fill_padding_words(const Job& job, Index group, Index groups, float* words) {
   const Quantization& q = *job.quantization;
-  const Index channels = job.int8_channels, flip = input_flip(q);
+  const Index channels = job.tensor_channels, flip = input_flip(q);
   for (Index first = group * channels; groups > 0; --groups, first += channels) {
     for (Index c = 0; c < channels; c += kWordChannels) {
       std::uint32_t word = 0;
@@ -46,6 +67,24 @@ void fill_padding_words(const Job& job, Index group, Index groups, float* words)
   }
 }
 
+IM2COL_INLINE Words load_words(const std::uint8_t* from) {
+  Words words;
+  __builtin_memcpy(&words, from, sizeof words);
+  return words;
+}
+
+template <int kRoundUp>
+constexpr int pixel_word(int lane) {
+  return (3 * lane + kRoundUp) / 4;
+}
+
+// Lane i is the word that starts at byte 3i.
+IM2COL_INLINE Words load_pixels(const std::uint8_t* from) {
+  const Words words = load_words(from), bits = (Words)lane_numbers() * 24 % 32;
+  return shuffle<pixel_word<0>>(words, words) >> bits | shuffle<pixel_word<3>>(words, words)
+                                                            << (-bits % 32);
+}
+
 template <class T, int kPerWord>
 class WordReader {
  public:
@@ -53,15 +92,14 @@ class WordReader {
   const T* first;
 
   WordReader(const Job& job, const Block& block, const float* padding)
-      : first(job.input.at<T>(block.image * job.input.image +
-                              block.group * job.int8_channels * job.input.channel)),
-        channels_(block.groups * job.int8_channels),
+      : first(job.input.at<T>(first_input(job, block))),
+        channels_(block.groups * job.tensor_channels),
         words_(ceil_div(channels_, kPerWord)),
         flip_(input_flip(*job.quantization)),
         padding_(padding) {
     if (!kQuantizes) return;
-    multipliers_ = job.quantization->input_multipliers + block.group * job.int8_channels;
-    zero_points_ = job.quantization->input_zero_points + block.group * job.int8_channels;
+    multipliers_ = job.quantization->input_multipliers + block.group * job.tensor_channels;
+    zero_points_ = job.quantization->input_zero_points + block.group * job.tensor_channels;
   }
 
   void copy(Matrix<const T> from, Matrix<float> to, Index positions) const {
@@ -89,8 +127,12 @@ class WordReader {
     Index channels = channels_;
     if constexpr (!kQuantizes && kPerWord == 4) {
       if (from.row == channels && 4 * to.row == channels) channels *= positions, positions = 1;
-      // A pixel of 2 or 3 bytes is read with the start of the next one.
       const std::uint32_t kept = ~0u >> 8 * (-channels & 3), flips = flip_ * 0x01010101u;
+      for (; channels == 3 && from.row == 3 && to.row == 1 && 3 * positions >= 4 * kLanes;
+           positions -= kLanes, from.data += 3 * kLanes, to.data += kLanes) {
+        store(to.data, (Vec)((load_pixels(from.data) ^ flips) & kept));
+      }
+      // A pixel of 2 or 3 bytes is read with the start of the next one.
       for (; channels < 4 && from.row > 1 && positions > 1;
            --positions, from.data += from.row, to.data += to.row) {
         std::uint32_t word;
@@ -104,8 +146,7 @@ class WordReader {
       if constexpr (!kQuantizes && kPerWord == 4) {
         for (const Words flips = (Words)flip * 0x01010101; c + 4 * kLanes <= channels;
              c += 4 * kLanes) {
-          store(to.data + c / 4,
-                (Vec)((Words)load(reinterpret_cast<const float*>(from.data + c)) ^ flips));
+          store(to.data + c / 4, (Vec)(load_words(from.data + c) ^ flips));
         }
       }
       for (; c < channels; c += kLanes) {

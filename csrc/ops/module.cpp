@@ -72,7 +72,8 @@ Array blocked_gemm(const Array& a, const Array& b, Index block_rows, Index sum_b
        .weight = {.data = b.data(), .image = depth, .channel = 1},
        .output = {.data = c.mutable_data(), .channel = 1, .x = columns}},
       {.sum_block = sum_block, .block_rows = block_rows, .packs_ahead = true},
-      {}};
+      {},
+      depth};
   job.schedule = make_schedule(job.geometry, job.algorithm, machine().cpu, {true, true}, 1);
   run_job(job, nullptr, nullptr);
   return c;

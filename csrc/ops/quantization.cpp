@@ -26,16 +26,15 @@ bool is_signed(const Tensor& tensor, const char* name) {
   return dtype == ScalarType::Char;
 }
 
-// `count` values, from a tensor that has either that many or one for all.
+// Writes `count` values, from a tensor that has either that many or one for all.
 template <class T>
-std::vector<T> read(const Tensor& tensor, const char* name, Index count, const Range& range) {
+void read(const Tensor& tensor, const char* name, const Range& range, Index count, T* values) {
   const Index given = tensor.numel();
   require(given == 1 || (given == count && tensor.dim() == 1), name, " must have one value",
           count > 1 ? ", or one for each channel" : "", " (", count, "), got shape ",
           as_span(tensor.sizes()));
-  const Index stride = given == 1 ? 0 : tensor.stride(0);
+  const Index stride = given == 1 ? 1 : tensor.stride(0);
   const void* data = data_of(tensor, name);
-  std::vector<T> values(count);
   const auto convert = [&]<class Stored>(Stored) {
     const Stored* stored = static_cast<const Stored*>(data);
     using Wide = std::common_type_t<Stored, std::int32_t>;
@@ -43,26 +42,45 @@ std::vector<T> read(const Tensor& tensor, const char* name, Index count, const R
     const Wide low = is_integer ? std::ceil(range.low) : range.low;
     const Wide high = is_integer ? std::min<double>(range.high, INT32_MAX) : range.high;
     // Free of branches, so that it vectorises: this runs on every call.
-    int all_valid = 1;
-    for (Index i = 0; i < given; ++i)
-      all_valid &= (stored[i * stride] >= low) & (stored[i * stride] <= high);
+    const auto copy = [=](auto step) {
+      int all_valid = 1;
+      for (Index i = 0; i < given; ++i)
+        all_valid &= (stored[i * step] >= low) & (stored[i * step] <= high);
+      for (Index i = 0; i < (all_valid ? given : 0); ++i)
+        values[i] = static_cast<T>(stored[i * step]);
+      return all_valid;
+    };
+    const bool all_valid = stride == 1 ? copy(std::true_type{}) : copy(stride);
     for (Index i = 0; i < (all_valid ? 0 : given); ++i) {
       const Wide value = stored[i * stride];
       require(value >= low && value <= high, name, " must be ", range.meaning, ", got ", value);
     }
-    for (Index i = 0; i < given; ++i) values[i] = static_cast<T>(stored[i * stride]);
-    std::fill(values.begin() + given, values.end(), values[0]);
+    std::fill(values + given, values + count, T{values[0]});
   };
   const ScalarType dtype = tensor.scalar_type();
   const bool wants_floats = &range == &kScale;
-  if (wants_floats && dtype == ScalarType::Float) return convert(float{}), values;
-  if (wants_floats && dtype == ScalarType::Double) return convert(double{}), values;
-  if (dtype == ScalarType::Int) return convert(std::int32_t{}), values;
-  if (dtype == ScalarType::Long) return convert(std::int64_t{}), values;
-  if (dtype == ScalarType::Byte) return convert(std::uint8_t{}), values;
+  if (wants_floats && dtype == ScalarType::Float) return convert(float{});
+  if (wants_floats && dtype == ScalarType::Double) return convert(double{});
+  if (dtype == ScalarType::Int) return convert(std::int32_t{});
+  if (dtype == ScalarType::Long) return convert(std::int64_t{});
+  if (dtype == ScalarType::Byte) return convert(std::uint8_t{});
   require(dtype == ScalarType::Char, name, " must have dtype ",
           wants_floats ? "float32 or float64" : "int8, uint8, int32 or int64", ", got ", dtype);
-  return convert(std::int8_t{}), values;
+  convert(std::int8_t{});
+}
+
+template <class T>
+T read_one(const Tensor& tensor, const char* name, const Range& range) {
+  T value{};
+  read(tensor, name, range, 1, &value);
+  return value;
+}
+
+template <class T>
+std::vector<T> read(const Tensor& tensor, const char* name, Index count, const Range& range) {
+  std::vector<T> values(count);
+  read(tensor, name, range, count, values.data());
+  return values;
 }
 
 template <class T>
@@ -85,9 +103,9 @@ QuantizationParameters::QuantizationParameters(const Problem& problem, const Ten
   q_.input_signed = is_signed(input, "input");
   q_.weight_signed = is_signed(weight, "weight");
   const Range& levels = q_.input_signed ? kInt8 : kUint8;
-  q_.input_zero_point = read<std::int32_t>(input_zero_point, "input_zero_point", 1, levels)[0];
-  q_.output_zero_point = read<std::int32_t>(output_zero_point, "output_zero_point", 1, levels)[0];
-  q_.output_multiplier = 1 / read<double>(output_scale, "output_scale", 1, kScale)[0];
+  q_.input_zero_point = read_one<std::int32_t>(input_zero_point, "input_zero_point", levels);
+  q_.output_zero_point = read_one<std::int32_t>(output_zero_point, "output_zero_point", levels);
+  q_.output_multiplier = 1 / read_one<double>(output_scale, "output_scale", kScale);
   scales_ = read<float>(bias_scale, "bias_scale", filters, kScale);
   q_.scales = scales_.data();
   if (bias) {

@@ -168,8 +168,10 @@ Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
       g.taps() <= kMaxBfloat16Taps) {
     contest.offer({.sum = Sum::kBfloat16});
   }
-  // A packed weight is one stream, which memory delivers faster, if its tile has enough sums.
-  const bool has_few_sums = g.positions() * cpu.panel_floats < 4 * cpu.lanes;
+  // A packed weight is one stream, which memory delivers faster. But a narrow tile with few sums
+  // takes only one line of it in each FMA's latency.
+  const bool has_few_sums =
+      cpu.panel_floats <= kLineFloats && g.positions() * cpu.panel_floats <= 8 * cpu.lanes;
   if ((!request.frozen || has_few_sums) && !g.transposed && g.positions() <= kMaxShortPositions &&
       g.positions() * g.depth() <= kMaxDotFloats) {
     if (request.frozen) return with_blocks({.sum = Sum::kDots}, g, cpu, false);
@@ -198,13 +200,14 @@ Geometry in_words(const Geometry& geometry, const Cpu& cpu) {
   return g;
 }
 
-Algorithm int8_algorithm(const Geometry& g, bool of_bytes) {
+Algorithm int8_algorithm(const Geometry& g, bool of_bytes, Index word_taps) {
   if (of_bytes && g.depthwise() && g.taps() <= kMaxStencilTaps)
     return {.sum_block = g.taps(), .sum = Sum::kStencil, .packs_ahead = true};
   // Integer sums are exact in any order, so their blocks only have to suit the cache.
   return {.sum_block = even_piece(g.depth(), 2 * kSumBlock),
           .taps_outermost = true,
           .sum = Sum::kInt8,
+          .word_taps = g.x.dilation == 1 && !g.depthwise() ? min(word_taps, g.x.kernel) : 1,
           .packs_ahead = true};
 }
 

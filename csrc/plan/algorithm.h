@@ -56,6 +56,7 @@ struct Algorithm {
   Index block_rows = 0;         // MC, if a benchmark sets it; the schedule chooses otherwise
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
   Sum sum = Sum::kProducts;
+  Index word_taps = 1;       // int8: neighbouring taps share a word, if the channels leave room
   bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
 
   IM2COL_INLINE bool int8() const { return sum == Sum::kInt8; }
@@ -91,7 +92,7 @@ Algorithm choose_gradient_algorithm(const Geometry& geometry, const Cpu& cpu, In
 // In int8 the GEMM's elements are 32-bit words of several channels. This counts those instead.
 Geometry in_words(const Geometry& geometry, const Cpu& cpu);
 // With bytes in and out, a depthwise layer is exact in floats too.
-Algorithm int8_algorithm(const Geometry& in_words, bool of_bytes);
+Algorithm int8_algorithm(const Geometry& in_words, bool of_bytes, Index word_taps = 1);
 
 // Tiles along one axis, counting the partial ones.
 Index tile_count(const Axis& axis, const AxisTiling& tiling);

@@ -34,8 +34,10 @@ constexpr double kStraddlingPanel = 1.1;
 
 // A stencil, in cycles for each vector of outputs.
 constexpr double kStencilFma = 0.6;
-constexpr double kStencilColumn = 2.5;  // the masks and straddling loads of one column of taps
-constexpr double kStraddlingTap = 1.15;
+constexpr double kStencilColumn = 1.2;  // the masks and straddling loads of one column of taps
+constexpr double kUnsharedTap = 2.5;    // in a window too short for its rows to share loads
+constexpr double kRowTap = 1;
+constexpr double kRowEnd = 12;
 constexpr double kStencil3x3 = 7;
 constexpr double kStagedPlane = 4.5;  // a transposition to or from L2
 constexpr double kGatheredLine = 3;
@@ -123,13 +125,14 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
   const bool gathers = needs_gather(g, a, cpu, Lanes::kPositions, layouts);
   const double input_vectors = gathers * position_vectors * g.channels * g.inputs_per_output() *
                                (strided_loads ? cpu.lanes / 2 : 1);
-  const bool straddles = !gathers && layouts.input_row_stride % cpu.lanes != 0;
+  const bool straddles = g.taps() > 1 || (!gathers && layouts.input_row_stride % cpu.lanes != 0);
   const bool spills = g.channels > kL1PanelRows;
   // With few filters, loading the input takes longer than multiplying it.
   const double gemm = position_vectors * g.depth() * std::max(g.filters * kFma, 1.) *
                       (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) *
                       (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) *
-                      (spills ? kSpilledPanel : 1) * (spills && straddles ? kStraddlingPanel : 1);
+                      (spills ? kSpilledPanel : 1) *
+                      (g.depth() > kL1PanelRows && straddles ? kStraddlingPanel : 1);
   const bool copies_output = g.y.output > 1 && overhang > 0;
   return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g, cpu), cpu)) +
          move_cycles(input_vectors, position_vectors * g.filters,
@@ -146,14 +149,16 @@ double stencil_cycles_by_group(const Geometry& g, const Cpu& cpu) {
 }
 
 double stencil_cycles_by_position(const Geometry& g, const Cpu& cpu, Layouts layouts) {
-  const bool is_3x3 = g.y.kernel == 3 && g.x.kernel == 3 && g.y.dilation * g.x.dilation == 1 &&
-                      g.y.stride == g.x.stride;
-  const double sums = g.y == Axis{} ? g.x.kernel * kStraddlingTap
-                      : is_3x3      ? kStencil3x3
-                                    : g.x.kernel * (kStencilColumn + g.y.kernel * kFma);
+  const bool is_3x3 =
+      g.plain_3x3() || (g.y.kernel == 3 && g.x.kernel == 3 && g.inputs_per_output() == 1);
+  const double sums = g.y.kernel == 1
+                          ? g.x.kernel * kRowTap + (kRowEnd + g.x.kernel) / vectors(g.x.output, cpu)
+                      : is_3x3          ? kStencil3x3
+                      : g.y.kernel == 2 ? g.taps() * kUnsharedTap
+                                        : g.x.kernel * (kStencilColumn + g.y.kernel * kFma);
   const double copies =
       g.x.stride > 4   ? cpu.lanes
-      : g.x.stride > 2 ? g.x.stride
+      : g.x.stride > 2 ? g.x.stride * kCopy
                        : layouts.converts_input * (kCopy + kGatheredLine / vectors(g.x.input, cpu));
   return (sums * (g.x.stride == 2 ? 1.5 : 1) + copies * g.inputs_per_output()) /
          lane_use(g.x.output, cpu);

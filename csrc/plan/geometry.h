@@ -53,6 +53,10 @@ struct Geometry {
   IM2COL_INLINE Index phases() const { return y.phases * x.phases; }
 
   IM2COL_INLINE bool depthwise() const { return channels == 1 && filters == 1 && !shares_words; }
+  IM2COL_INLINE bool plain_3x3() const {
+    return y.kernel == 3 && x.kernel == 3 && y.dilation * x.dilation == 1 && y.stride == x.stride &&
+           x.stride <= 2;
+  }
   IM2COL_INLINE Index taps() const { return y.kernel * x.kernel; }
   IM2COL_INLINE Index depth() const { return channels * taps(); }
   IM2COL_INLINE Index positions() const { return batch * y.output * x.output; }

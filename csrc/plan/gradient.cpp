@@ -47,6 +47,10 @@ GradientPlan plan_gradient(const Geometry& g, const Cpu& cpu, Layouts layouts, I
   p.filter_chunks = ceil_div(g.filters, chunk.filters);
   p.partitions =
       clamp(g.positions() / kMinPartitionPositions, 1, max(kWantedUnits / p.chunks(), 1));
+  // A lone panel cannot be shared out in any other way.
+  if (p.chunks() == 1 && chunk.filters <= cpu.panel_floats &&
+      g.positions() >= kMinPartitionPositions / 4)
+    p.partitions = max(p.partitions, 2);
   if (p.partitions > 2) p.partitions -= p.partitions % 2;
 
   // Filters share no sum, so cutting them further changes no bit. With tiles it could, through the

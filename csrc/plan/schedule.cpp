@@ -17,6 +17,7 @@ constexpr Index kMaxHardwarePrefetchedBytes = 8 << 20;
 constexpr Index kTransposedTerms = 64;
 // A sum this short ends before its results have been stored, unless their lines were prefetched.
 constexpr Index kMaxMemoryBoundDepth = 192;
+constexpr Index kMaxStoreBoundDepth = 64;
 // With groups along the lanes: enough that the halo is small, few enough to stay in L2.
 constexpr Index kDepthwiseBlockInputs = 1024;
 constexpr Index kMaxMemoryBoundTaps = 16, kWideSlabGroups = 256;
@@ -24,6 +25,9 @@ constexpr Index kMaxMemoryBoundTaps = 16, kWideSlabGroups = 256;
 constexpr Index kStencilUnitOutputs = 16384;
 // Dot products take filters in register tiles, whose heights all divide this.
 constexpr Index kDotPanelGrain = 48;
+// With more blocks than this, a short last one does not matter.
+constexpr Index kMaxEvenBlocks = 64;
+constexpr Index kMaxUnsharedPanels = 4, kMinSplitRows = 40;
 constexpr Index kGradientBlockRows = 256;
 // With positions along the lanes, a panel's filters are rows of the GEMM.
 constexpr Index kPanelRows = 192;
@@ -137,7 +141,13 @@ class Scheduler {
   Index shape_position_lanes() {
     s_.panel_filters = min(even_piece(ceil_div(g_.filters, 6), kPanelRows / 6) * 6, g_.filters);
     s_.packs_ahead = layouts_.converts_weight;
-    s_.looks_ahead = activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
+    // A short sum waits for its stores, which are faster along a few rows than across all. But
+    // the input is then read in a burst, which only pays if it is small or the tiles are narrow.
+    s_.runs_along_rows =
+        g_.depth() <= kMaxStoreBoundDepth &&
+        (s_.gathers || 4 * g_.channels <= cpu_.lanes || cpu_.panel_floats <= kLineFloats);
+    s_.looks_ahead =
+        !s_.runs_along_rows && activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
     // Small groups are gathered together, so that a transposition has whole vectors.
     if (s_.panel_filters == g_.filters)
       s_.slab_groups = clamp(cpu_.lanes / g_.channels, 1, g_.groups);
@@ -181,7 +191,13 @@ class Scheduler {
       return;
     // Smaller blocks, while they leave a thread idle for over a twentieth of the time.
     const Index min_rows = s_.lanes == Lanes::kPositions ? cpu_.lanes : a_.tiled() ? 4 : 12;
-    while (round_up(s_.units(), s_.threads) * 100 > s_.units() * 105 && rows > min_rows) {
+    // Threads that share a block each stage it, and read what the others wrote in the last layer.
+    const auto shares_blocks = [&] {
+      return s_.slabs * s_.blocks() < s_.threads && s_.packs_ahead &&
+             s_.panels <= kMaxUnsharedPanels && rows_in_block() >= kMinSplitRows;
+    };
+    while ((round_up(s_.units(), s_.threads) * 100 > s_.units() * 105 || shares_blocks()) &&
+           rows > min_rows) {
       cut(rows = max(min(rows, rows_in_block()) * 3 / 4, 1));
     }
   }
@@ -197,7 +213,9 @@ class Scheduler {
     const bool position_lanes = s_.lanes == Lanes::kPositions;
     // A stencil reuses its inputs down a column, so its blocks need height.
     const Index height =
-        a_.sum == Sum::kStencil ? clamp(g_.y.output, 1, min(kStencilRows, rows)) : 1;
+        a_.sum == Sum::kStencil
+            ? clamp(g_.y.output, 1, min(kStencilRows * min(g_.y.dilation, kStencilRows), rows))
+            : 1;
     cut_axis(s_.x, g_.x, a_.x, rows / height, position_lanes ? cpu_.panel_floats : 1);
     rows = s_.x.blocks() > 1 ? height : rows / tiles_in_block(s_.x);
     cut_axis(s_.y, g_.y, a_.y, rows, 1);
@@ -214,6 +232,7 @@ class Scheduler {
     s.block_tiles = even_piece(tiles, (rows + s.block_residues / 2) / s.block_residues);
     if (rows >= grain) s.block_tiles = min(round_up(s.block_tiles, grain), tiles);
     s.tile_blocks = ceil_div(tiles, s.block_tiles);
+    s.even = grain == 1 && s.tile_blocks <= kMaxEvenBlocks;
     if (a_.tiled()) return stage_tiles(s, axis, t);
 
     AxisSchedule dense = s;
@@ -289,13 +308,14 @@ class Scheduler {
     w.bias = reserve(filters);
     w.scale = reserve(filters);
     w.shift = reserve(filters);
-    w.staged = reserve(s_.staged_floats);
+    // Joining taps reads ahead by a band for each.
+    w.staged = reserve(s_.staged_floats + (a_.word_taps - 1) * staged.x_band);
     w.result = reserve(result_floats);
     w.partial = reserve(s_.lanes != Lanes::kPositions ? result_floats
                                                       : s_.panel_filters * 2 * cpu_.panel_floats);
     if (a_.int8()) {
       w.padding = reserve(s_.slab_groups * g_.channels);
-      w.joined = reserve(ceil_div(s_.block_outputs, 4) * s_.result_pitch);
+
       w.input_sums = reserve(result_floats);
     }
     Index chunk_floats = a_.sum_block * filters;
@@ -352,6 +372,9 @@ Index panel_width(Index filters, const Cpu& cpu) {
 
 bool needs_gather(const Geometry& g, const Algorithm& a, const Cpu& cpu, Lanes lanes,
                   Layouts layouts) {
+  if (layouts.reads_levels) {
+    return a.int8() ? g.y.padded() || g.x.padded() : lanes != Lanes::kGroups || !g.plain_3x3();
+  }
   if (layouts.converts_input) return true;
   if (a.sum == Sum::kStencil) {
     if (g.padding_mode != PaddingMode::kZeros) return true;

@@ -25,6 +25,7 @@ struct AxisSchedule {
   Index block_tiles = 1;     // tiles in a row in one block; without tiles, outputs
   Index block_residues = 1;  // interleaved problems in one block
   Index tile_blocks = 1;
+  bool even = false;  // blocks differ by one tile at most; if not, all but the last are full
   Index residue_blocks = 1;
 
   // The input positions that a block gathers, from the first tap of its first output.
@@ -65,10 +66,10 @@ struct Workspace {
   Index weight_chunk = 0;
   Index plain_weights = 0;
   Index matrix = 0;  // dot products alone
-  // These three serve int8 alone.
+  // These two serve int8 alone.
   Index padding = 0;
   Index input_sums = 0;
-  Index joined = 0;
+
   // The rest serve tiles alone.
   Index transformed = 0;
   Index products = 0;
@@ -100,6 +101,7 @@ struct Layouts {
   bool output_channels_last = false;
   Index input_row_stride = 0;   // between channels, if neighbouring positions are contiguous
   bool converts_input = false;  // to another type, or by an activation
+  bool reads_levels = false;    // an int8 kernel can read the input where it lies
   bool converts_weight = false;
   Index output_step = 1;  // between positions, or 0 if no kernel can store there directly
   bool has_epilogue = false;
@@ -125,6 +127,7 @@ struct Schedule {
   bool gathers = true;           // false: the input already is the matrix
   bool looks_ahead = false;      // the GEMM prefetches activations, since the weights stay cached
   bool fetches_weights = false;  // or the next chunk of a live weight
+  bool runs_along_rows = false;  // with positions along the lanes, tiles go across and then down
   bool stores_in_place = false;  // set for a stencil alone
   BlockStrides staged;
   Index staged_positions = 0;

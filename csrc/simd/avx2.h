@@ -28,6 +28,7 @@ IM2COL_INLINE Vec load_masked(const float* from, Mask mask) {
   return _mm256_maskload_ps(from, mask);
 }
 IM2COL_INLINE Vec load_first(const float* from, Index count) {
+  if (__builtin_constant_p(count) && count == kLanes) return _mm256_loadu_ps(from);
   return _mm256_maskload_ps(from, first_lanes(count));
 }
 IM2COL_INLINE void store_first(float* to, Vec v, Index count) {
@@ -48,6 +49,14 @@ IM2COL_INLINE Bytes narrow(Bits v) {
   const Bits halves = (Bits)_mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0c080400));
   const __m256i joined = _mm256_permutevar8x32_epi32((__m256i)halves, (__m256i)Bits{0, 4});
   return (Bytes)_mm_cvtsi128_si64(_mm256_castsi256_si128(joined));
+}
+
+IM2COL_INLINE Bits low_bytes(Bits a, Bits b, Bits c, Bits d) {
+  const auto join = [](Bits low, Bits high) {
+    return _mm256_packs_epi32((__m256i)low, (__m256i)high) & _mm256_set1_epi16(0xff);
+  };
+  return (Bits)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(join(a, b), join(c, d)),
+                                           (__m256i)Bits{0, 4, 1, 5, 2, 6, 3, 7});
 }
 
 using Shorts = std::uint16_t __attribute__((vector_size(2 * kLanes)));

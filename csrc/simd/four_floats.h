@@ -15,6 +15,11 @@ using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
 IM2COL_INLINE Bits widen(Bytes bytes) { return __builtin_convertvector(bytes, Bits); }
 IM2COL_INLINE Bytes narrow(Bits v) { return __builtin_convertvector(v, Bytes); }
 
+IM2COL_INLINE Bits low_bytes(Bits a, Bits b, Bits c, Bits d) {
+  const auto word = [](Bits v) { return __builtin_bit_cast(std::int32_t, narrow(v)); };
+  return Bits{word(a), word(b), word(c), word(d)};
+}
+
 using Shorts = std::uint16_t __attribute__((vector_size(2 * kLanes)));
 IM2COL_INLINE Bits widen(Shorts shorts) { return __builtin_convertvector(shorts, Bits); }
 IM2COL_INLINE Shorts to_shorts(Bits v) { return __builtin_convertvector(v, Shorts); }

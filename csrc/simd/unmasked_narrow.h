@@ -33,6 +33,9 @@ IM2COL_INLINE Vec load_first(const std::uint8_t* from, Index count) {
 IM2COL_INLINE void store_first(std::uint8_t* to, Vec v, Index count) {
   store_elements(to, narrow((Bits)v), count);
 }
+IM2COL_INLINE void store_bytes(void* to, Bits v, Index count) {
+  count == sizeof v ? __builtin_memcpy(to, &v, sizeof v) : __builtin_memcpy(to, &v, count);
+}
 IM2COL_INLINE Shorts load_shorts(const void* from, Index count) {
   return load_elements<Shorts>(from, count);
 }

@@ -56,6 +56,12 @@ IM2COL_INLINE void unroll(Body&& body) {
   }(std::make_integer_sequence<int, kCount>{});
 }
 
+// Stops gcc 12 from working out every row's address ahead, and spilling them.
+template <class T>
+IM2COL_INLINE void keep_in_register(T& value) {
+  asm("" : "+r"(value));
+}
+
 // Lane i of the result is lane kPick(i) of a and b laid end to end.
 template <auto kPick, class V>
 IM2COL_INLINE V shuffle(V a, V b) {
