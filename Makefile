@@ -4,7 +4,7 @@ VENV := .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc -type f)
-CPP_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
+CPP_FILES := $(shell find csrc tests -name '*.cpp' -o -name '*.h')
 PIP := $(VENV)/bin/python -m pip install --quiet
 
 .PHONY: demo test test-external bench lint check-kernels

@@ -10,8 +10,12 @@ namespace {
 
 // Scratch is reused between calls, unless a giant kernel made it grow past this.
 constexpr Index kKeptScratchBytes = 16 << 20;
+#ifdef __SANITIZE_ADDRESS__
+constexpr Index kMinScratchBytes = 0;
+#else
 // A whole huge page maps evenly onto the cache's sets, which scattered small pages do not.
 constexpr Index kMinScratchBytes = 2 << 20;
+#endif
 
 struct alignas(2 * kLineBytes) Share {
   std::atomic<Index> unclaimed;

@@ -139,8 +139,10 @@ void copy_transposing(Matrix<const From> from, Matrix<To> to, Index rows, Index 
   const auto address =
       along_rows ? std::uintptr_t(from.data) / sizeof(From) : std::uintptr_t(to.data) / sizeof(To);
   const bool aligns = kStep == 1 && stream_stride % kLanes == 0 && inner_end > 4 * kLanes;
-  // Such streams would evict their prefetched lines too.
-  const bool prefetches = inner_end > kPrefetchFloats && stream_stride % kPageFloats != 0;
+  // Such streams would evict their prefetched lines too. Past a plane's short row come its next
+  // ones.
+  const bool prefetches = (inner_end > kPrefetchFloats || stream_stride > kPageFloats / 2) &&
+                          stream_stride % kPageFloats != 0;
   const Index lead = kLanes - (aligns ? address % kLanes : 0);
   for (Index outer = 0; outer < outer_end; outer += kLanes) {
     const Index across = min(outer_end - outer, kLanes);

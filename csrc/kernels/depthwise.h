@@ -48,12 +48,14 @@ class DepthwiseDriver {
       const bool finishes = in_place && epilogue.is_light();
       const Finish finish =
           finishes ? epilogue.in_registers(first_output(job_, block, panel)) : Finish{};
+
       constexpr Real kZeros[kLanes] = {};
-      slide(block, filters, bias, to, kZeros,
+      slide(block, filters, bias, result, to, kZeros,
             [=](auto& sums, Index group, Index offset, Index pitch, Index lanes) IM2COL_LAMBDA {
               if (finishes) finish.apply(sums, group, offset, pitch, lanes);
               unroll<sizeof sums / sizeof(Vec)>([&](auto i) IM2COL_LAMBDA {
                 Real* row = result + offset + i * pitch;
+
                 lanes == kLanes ? store(row, sums[i][0]) : store_first(row, sums[i][0], lanes);
               });
             });
@@ -96,14 +98,19 @@ class DepthwiseDriver {
                      });
   }
 
+  template <class T>
+  static Real* moved(const void* data, Index elements) {
+    return reinterpret_cast<Real*>(View{data}.at<T>(elements));
+  }
+
   template <class T, class Put>
-  void slide(const Block& block, const Real* weights, const Real* bias, const BlockStrides& to,
-             const T* zeros, Put put) const {
+  void slide(const Block& block, const Real* weights, const Real* bias, const void* result,
+             const BlockStrides& to, const T* zeros, Put put) const {
     const Stencil whole = make_stencil(block, weights, bias, to);
     for (Index image = 0; image < block.images; ++image) {
       for_each_undilated(whole, [&](Stencil s, Index input, Index output) {
-        s.input = reinterpret_cast<const Real*>(reinterpret_cast<const T*>(input_) +
-                                                image * strides_.image + input);
+        s.input = moved<T>(input_, image * strides_.image + input);
+        s.output = moved<T>(result, image * to.image + output);
         const auto put_here = [=, first = image * to.image + output](
                                   auto& sums, Index group, Index offset, Index pitch, Index lanes)
                                   IM2COL_LAMBDA { put(sums, group, first + offset, pitch, lanes); };
@@ -123,7 +130,8 @@ class DepthwiseDriver {
             .bias = bias,
             .groups = block.groups,
             .input_group = by_group_ ? 1 : strides_.channel,
-            .output_group = by_group_ ? 1 : to.channel};
+            .output_group = by_group_ ? 1 : to.channel,
+            .looks_ahead = s_.looks_ahead};
   }
 
   void run(const Block& block, const Real* weights, const Real* bias, Real* result,
@@ -143,12 +151,15 @@ class DepthwiseDriver {
   StencilAxis window(const Axis& axis, const Extent& extent, Index step, const Index* taps,
                      Index weight_step, Index output_step) const {
     constexpr Index kEndless = std::numeric_limits<Index>::max() / 2;
+    // Staged zeros can be skipped too.
+    const bool skips = !s_.gathers || (by_group_ && g_.padding_mode == PaddingMode::kZeros &&
+                                       job_.quantization == nullptr);
     return {.outputs = extent.tiles,
             .kernel = axis.kernel,
-            .first = s_.gathers ? 0 : extent.inputs.first,
+            .first = skips ? extent.inputs.first : 0,
             .stride = axis.stride,
             .dilation = axis.dilation,
-            .end = s_.gathers ? kEndless : axis.input,
+            .end = skips ? axis.input : kEndless,
             .step = step,
             .taps = taps,
             .weight_step = weight_step,

@@ -1,4 +1,4 @@
-// With channels first, gather and scatter touch a short run of each channel, which hardware
+// Gather, scatter and a GEMM that reads in place touch many short runs of a tensor, which hardware
 // prefetchers follow badly. This lists the runs that a unit will write and that the next block will
 // read, and the GEMM prefetches them as it goes. The same goes for the next chunk of a live weight.
 #pragma once
@@ -47,8 +47,19 @@ class Lookahead {
     const Schedule& s = job.schedule;
     const Index columns = block.x.outputs.size(), rows = block.y.outputs.size();
     const bool is_one_run = rows == 1 || s.x.blocks() == 1;
-    if (!s.looks_ahead || !is_one_run || block.images > 1) return;
     const View &out = job.output, &in = job.input;
+    if (!s.looks_ahead || !is_one_run) return;
+    if (in.channel == 1 && in.x == g.channels && g.inputs_per_output() == g.y.stride * g.x.stride) {
+      // With channels last, the next block is one stretch of memory. Each panel takes its share.
+      const Index floats = block.images > 1   ? block.images * in.image
+                           : s.x.blocks() > 1 ? columns * g.x.stride * in.x
+                                              : rows * g.y.stride * in.y;
+      const Index share = floats / s.panels, run = run_steps_ * kLineReals;
+      const Index first = panel.first / s.panel_filters * share + floats;
+      input_ = {input_in_place(job, block) + first, run, ceil_div(share, run), kLineReals};
+      return;
+    }
+    if (block.images > 1) return;
     Index output_floats = 0, input_floats = 0;
     if (out.x == g.x.phases && g.y.phases == 1 && (out.x == 1 || s.phases_innermost)) {
       output_floats = rows == 1 ? columns * out.x : rows * out.y;

@@ -81,14 +81,15 @@ class QuantizedDepthwiseDriver : DepthwiseDriver {
     const auto slide_over = [&]<class T>(Level<T> zero) {
       Level<T> zeros[kLanes];
       for (Level<T>& level : zeros) level = zero;
-      slide(
-          block, panel.packed, zero_sums, {.image = out.image, .y_band = out.y, .x = out.x}, zeros,
-          [=](auto& sums, Index group, Index offset, Index pitch, Index lanes) IM2COL_LAMBDA {
-            unroll<sizeof sums / sizeof(Vec)>([&](auto i) IM2COL_LAMBDA {
-              store_first(output + offset + i * pitch,
-                          to_levels(sums[i][0], load(biases + group), load(scales + group)), lanes);
+      slide(block, panel.packed, zero_sums, output,
+            {.image = out.image, .y_band = out.y, .x = out.x}, zeros,
+            [=](auto& sums, Index group, Index offset, Index pitch, Index lanes) IM2COL_LAMBDA {
+              unroll<sizeof sums / sizeof(Vec)>([&](auto i) IM2COL_LAMBDA {
+                store_first(output + offset + i * pitch,
+                            to_levels(sums[i][0], load(biases + group), load(scales + group)),
+                            lanes);
+              });
             });
-          });
     };
     if (!s_.gathers) {
       return q.input_signed ? slide_over(Level<std::int8_t>{std::int8_t(q.input_zero_point)})

@@ -46,6 +46,7 @@ struct Stencil {
   Index groups;
   Index input_group;
   Index output_group;
+  bool looks_ahead;  // each tile prefetches for the one below it
 };
 
 // Calls body(stencil, offset of its input, offset of its output), with this axis undilated.
@@ -92,6 +93,25 @@ struct PositionLanes {
   IM2COL_INLINE static Vec parameter(const Real* from) { return splat(*from); }
 };
 
+// The inputs and outputs of the tile that comes `rows` rows after this one. Unless it is inlined,
+// gcc 12 drops the call as having no effect.
+IM2COL_INLINE void prefetch_tile(const Stencil& s, const Real* window, const Real* output,
+                                 Index rows, bool by_position) {
+  const StencilAxis &y = s.y, &x = s.x;
+  const Index columns = by_position ? x.stride : min(x.stride, x.kernel);
+  window += rows * y.step + y.taps[y.kernel - min(y.stride, y.kernel)],
+      output += rows * y.output_step;
+  const auto fetch = [&](const Real* first, Index step) IM2COL_LAMBDA {
+    for (Index row = 0; row < rows; ++row, first += step)
+      __builtin_prefetch(first, 0, 2), keep_in_register(first);
+  };
+  fetch(output, y.output_step);
+  for (Index tap = 0; tap < min(y.stride, y.kernel); ++tap) {
+    for (Index i = 0; i < columns; ++i)
+      fetch(window + y.taps[tap] + (by_position ? i * kLanes : x.taps[i]), y.step);
+  }
+}
+
 // Tiles of kRows outputs; the last may overlap the one before. A kStride of 0 shares no loads
 // between rows, and takes any stride and dilation.
 template <class Along, int kStride, int kRows>
@@ -106,6 +126,9 @@ void run_stencil_tiles(const Stencil& stencil) {
     const Real* filter = s.weights + (kByPosition ? group * y.kernel * x.kernel : group);
     const Real* window = s.input + group * s.input_group + first_row * y.step + column * x.step;
     const Index top = y.first + first_row * y.stride;
+    Real* to =
+        s.output + group * s.output_group + first_row * y.output_step + column * x.output_step;
+    if (s.looks_ahead) prefetch_tile(s, window, to, kRows, kByPosition);
     Vec sums[kRows] = {};
     for (Index x_tap = 0; x_tap < x.kernel; ++x_tap) {
       Along along;
@@ -146,8 +169,6 @@ void run_stencil_tiles(const Stencil& stencil) {
       add_all.template operator()<1>();
     }
     const Vec bias = Along::parameter(s.bias + group);
-    Real* to =
-        s.output + group * s.output_group + first_row * y.output_step + column * x.output_step;
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
       if (kByPosition && kStride == 0 && x.output_step == 2) {
         store_alternately(to, sums[i] + bias, lanes);

@@ -95,6 +95,14 @@ void slide_3x3(const Stencil& s, const T* zeros, Index group, Index first_row, P
   const std::uint64_t height = s.y.end, width = s.x.end;
   const Index step = s.x.step / kStride, y_step = s.y.output_step, x_step = s.x.output_step;
 
+  // Wide positions take many passes, so those fetch for the pass after next, and not the next rows.
+  const bool wide = s.groups > 8 * kLineReals && s.x.step >= 16 * kLineReals;
+  const auto distance = [&](Index row) {
+    return !s.looks_ahead ? 0 : wide ? 2 * kLineReals : kRows * row;
+  };
+  const Index ahead = distance(s.y.step);
+  const T* later_output = reinterpret_cast<const T*>(s.output) + distance(y_step);
+
   std::uint64_t column = s.x.first;
   Vec inputs[kInputs], ending[kRows], begun[kRows];
   const auto next_column = [&]() IM2COL_LAMBDA {
@@ -102,6 +110,7 @@ void slide_3x3(const Stencil& s, const T* zeros, Index group, Index first_row, P
     const T* from = origin;
     unroll<kInputs>([&](auto i) IM2COL_LAMBDA {
       inputs[i] = get(top + i < rows ? from : zeros);
+      if (i >= 3 - kStride) __builtin_prefetch(from + ahead, 0, 2);
       from += row_step;
     });
     origin += step;
@@ -124,14 +133,17 @@ void slide_3x3(const Stencil& s, const T* zeros, Index group, Index first_row, P
     if (kStride == 2) next_column(), middle();
     next_column();
     Vec sums[kRows][1];
-    unroll<kRows>([&](auto r) IM2COL_LAMBDA { sums[r][0] = add(ending[r], r, 2) + bias; });
+    unroll<kRows>([&](auto r) IM2COL_LAMBDA {
+      sums[r][0] = add(ending[r], r, 2) + bias;
+      __builtin_prefetch(later_output + offset + r * y_step, 1, 2);
+    });
     put(sums, group, offset, y_step, lanes);
     if (kStride == 1) middle();
     begin();
   }
 }
 
-// The input's elements are T's, and `zeros` is a vector of those that stand for padding. Calls
+// Input and output are made of T's, and `zeros` is a vector of those that stand for padding. Calls
 // put(a column of sums, first group, offset in the output, its pitch, groups).
 template <int kStride, class T, class Put>
 void run_3x3_by_group(const Stencil& s, const T* zeros, Put put) {

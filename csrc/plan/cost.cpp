@@ -144,7 +144,11 @@ double lane_use(Index count, const Cpu& cpu) { return count / (vectors(count, cp
 
 // Both of these are between channels-first tensors.
 double stencil_cycles_by_group(const Geometry& g, const Cpu& cpu) {
-  return (g.taps() * kStencilFma + kStagedPlane * (1 + g.inputs_per_output())) /
+  const auto inside = [](const Axis& axis) {
+    const double idle = 1. * axis.pad_before * axis.pad_after / axis.stride / axis.dilation;
+    return std::max(axis.kernel - idle / axis.output, 1.);
+  };
+  return (inside(g.y) * inside(g.x) * kStencilFma + kStagedPlane * (1 + g.inputs_per_output())) /
          lane_use(g.groups, cpu);
 }
 

@@ -13,6 +13,7 @@ constexpr Index kMaxBlockBytes = 4 << 20;
 constexpr double kFmasPerThread = 12000;
 // Hardware prefetchers keep up with a packed weight of this size, as it stays in the last cache.
 constexpr Index kMaxHardwarePrefetchedBytes = 8 << 20;
+
 // Terms of the plain weight that are transposed, and wait in L1, before each transform.
 constexpr Index kTransposedTerms = 64;
 // A sum this short ends before its results have been stored, unless their lines were prefetched.
@@ -146,8 +147,7 @@ class Scheduler {
     s_.runs_along_rows =
         g_.depth() <= kMaxStoreBoundDepth &&
         (s_.gathers || 4 * g_.channels <= cpu_.lanes || cpu_.panel_floats <= kLineFloats);
-    s_.looks_ahead =
-        !s_.runs_along_rows && activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
+    s_.looks_ahead = activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
     // Small groups are gathered together, so that a transposition has whole vectors.
     if (s_.panel_filters == g_.filters)
       s_.slab_groups = clamp(cpu_.lanes / g_.channels, 1, g_.groups);
@@ -160,6 +160,7 @@ class Scheduler {
 
   Index shape_stencil() {
     const Index step = layouts_.output_step;
+    s_.looks_ahead = !s_.gathers && activations_outgrow_l2();
     // A step of 2 is one phase of a transposed convolution.
     s_.stores_in_place = s_.lanes == Lanes::kGroups
                              ? step > 0 && layouts_.output_channels_last

@@ -125,7 +125,7 @@ struct Schedule {
   bool phases_innermost = false;
 
   bool gathers = true;           // false: the input already is the matrix
-  bool looks_ahead = false;      // the GEMM prefetches activations, since the weights stay cached
+  bool looks_ahead = false;      // activations are prefetched, since the weights stay cached
   bool fetches_weights = false;  // or the next chunk of a live weight
   bool runs_along_rows = false;  // with positions along the lanes, tiles go across and then down
   bool stores_in_place = false;  // set for a stencil alone
