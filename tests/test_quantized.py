@@ -73,6 +73,49 @@ def test_functions_and_modules_equal_the_formula(args, channels_last, threads):
     assert torch.equal(module(x[0]), expected[0])
 
 
+def assert_a_module_equals_the_formula(inputs, weight, geometry, weight_zero_point=0):
+    """One module for each layout takes all the inputs, which have channels first."""
+    bias, scale = torch.randint(-9999, 9999, (len(weight),)).int(), torch.rand(len(weight)) + 0.1
+    rest = bias, *geometry, 9, weight_zero_point, scale, 150 * weight[0].numel() ** 0.5, 70
+    first = QuantizedConv2d(weight, *rest)
+    last = QuantizedConv2d(weight.movedim(1, -1), *rest, layout="NHWC")
+    for x in inputs:
+        expected = int8_formula(x, weight, *rest)
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            assert torch.equal(first(x), expected)
+            assert torch.equal(last(x.movedim(1, -1)), expected.movedim(1, -1))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+@pytest.mark.parametrize("weight_zero_point", [0, -7])
+@pytest.mark.parametrize(
+    ("shape", "geometry"),
+    [
+        ((70, 36, 1, 1), (1, 0, 1, 1)),
+        ((51, 12, 2, 3), ((3, 2), 0, (1, 2), 3)),
+        ((36, 1, 3, 3), (1, 1, 1, 36)),
+        ((36, 1, 3, 3), (2, (0, 3), 1, 36)),
+    ],
+)
+def test_channels_last_views_are_exact_at_any_alignment(dtype, weight_zero_point, shape, geometry):
+    even, odd = (levels(dtype, 2, 19, 23, pitch).movedim(-1, 1) for pitch in (44, 41))
+    crops = even[:, 4:40, 1:, 2:], even[:, 1:37], odd[:, :36], even[:, :36, :3, :5]
+    inputs = *crops, even[:1, 8:, :, :1].expand(2, 36, 19, 23)
+    assert_a_module_equals_the_formula(
+        inputs, levels(torch.int8, *shape), geometry, weight_zero_point
+    )
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(1, 1), (1, 3), (2, 1), (2, 3), (3, 1)])
+@pytest.mark.parametrize(("taps", "stride"), [(2, 1), (3, 5), (5, 2), (9, 1)])
+def test_few_channels_are_exact_with_any_taps_and_stride(channels, groups, taps, stride):
+    x = levels(torch.uint8, 2, channels * groups, 9, 75)
+    inputs = x, x.contiguous(memory_format=torch.channels_last), x[..., :1, :taps]
+    weight = levels(torch.int8, 21, channels, 3, taps)
+    assert_a_module_equals_the_formula(inputs, weight, (stride, (1, 0), 1, groups))
+
+
 @pytest.mark.parametrize("input_dtype", [torch.int8, torch.uint8])
 @pytest.mark.parametrize("weight_dtype", [torch.int8, torch.uint8])
 @pytest.mark.parametrize(("channels", "groups"), [(8000, 1), (24, 24)])
