@@ -7,7 +7,7 @@ BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc -type f)
 CPP_FILES := $(shell find csrc tests -name '*.cpp' -o -name '*.h')
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: demo test test-external bench lint check-kernels
+.PHONY: demo test test-external bench report lint check-kernels
 
 demo: $(VENV)/built
 	$(VENV)/bin/python -m torch_im2col
@@ -18,9 +18,11 @@ test: $(VENV)/extra-test
 test-external: $(VENV)/extra-test $(VENV)/extra-models $(VENV)/executorch
 	$(VENV)/bin/python -m pytest -q -m external
 
-bench: $(VENV)/extra-peers
-	$(VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
+bench: $(VENV)/peers
 	$(VENV)/bin/python benchmarks/layers.py $(ARGS)
+
+report: $(VENV)/peers $(VENV)/extra-models
+	$(VENV)/bin/python benchmarks/report.py $(ARGS)
 
 lint: $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .
@@ -40,6 +42,10 @@ $(VENV)/torch:
 $(VENV)/executorch: $(VENV)/torch
 	$(PIP) --no-deps executorch==1.6.0 torchao==0.18.0
 	$(PIP) flatbuffers pyyaml ruamel.yaml tabulate
+	touch $@
+
+$(VENV)/peers: $(VENV)/extra-peers
+	$(VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
 	touch $@
 
 $(VENV)/built: $(VENV)/torch $(BUILD_INPUTS)

@@ -19,7 +19,7 @@ TARGETS = _flags["targets"](
 )
 FLAGS = [
     *_flags["COMMON"],
-    "-DTORCH_TARGET_VERSION=0x020a000000000000",  # the stable ABI of torch 2.10
+    _flags["STABLE_ABI"],
     *(f"-isystem{path}" for path in include_paths()),  # so that their warnings are not ours
 ]
 

@@ -6,9 +6,9 @@ import functools
 import json
 from pathlib import Path
 
+import naive
 import torch
 from timing import best_times, describe_machine, fma_peak
-from torch.utils.cpp_extension import load_inline
 
 import torch_im2col
 from torch_im2col._extension import _C
@@ -18,24 +18,12 @@ BLOCK_ROWS, SUM_BLOCKS = [12, 24, 48, 96, 192, 512], [16, 32, 64, 128, 256, 512]
 # Filters, depth and positions of large layers.
 LARGE = [(256, 256, 5504), (512, 1536, 2000), (768, 768, 688), (1536, 1536, 500)]
 
-NAIVE = """
-void naive(long a_address, long b_address, long c_address, long rows, long depth, long columns) {
-  const float *a = (float*)a_address, *b = (float*)b_address;
-  for (long i = 0; i < rows; ++i)
-    for (long j = 0; j < columns; ++j) {
-      float sum = 0;
-      for (long k = 0; k < depth; ++k) sum += a[i * depth + k] * b[k * columns + j];
-      ((float*)c_address)[i * columns + j] = sum;
-    }
-}
-PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("naive", naive); }
-"""
 
-
-def measure(rows, depth, columns, naive=None):
+def measure(rows, depth, columns, with_naive=False):
     """GFLOP/s of each way to multiply a (rows x depth) weight by a (depth x columns) input."""
-    a, b, c = torch.randn(rows, depth), torch.randn(depth, columns), torch.empty(rows, columns)
-    layer = torch_im2col.Conv1d(depth, rows, 1, bias=False)
+    a, b = torch.randn(rows, depth), torch.randn(depth, columns)
+    layer = torch_im2col.Conv1d(depth, rows, 1)
+    layer.bias.zero_()
     layer.weight.copy_(a[..., None])
     torch_im2col.freeze(layer)
     weight = a[..., None]
@@ -44,9 +32,9 @@ def measure(rows, depth, columns, naive=None):
         "frozen": lambda: layer(b),
         "torch.mm": lambda: a @ b,
     }
-    if naive:
-        addresses = [t.data_ptr() for t in (a, b, c)]
-        contestants["naive"] = lambda: naive(*addresses, rows, depth, columns) or c
+    if with_naive:
+        convolve, _ = naive.conv1d(layer, b[None])
+        contestants["naive"] = lambda: convolve()[0]
     for run in contestants.values():
         torch.testing.assert_close(run(), a @ b, rtol=0, atol=1e-3)
     return {name: 2e-9 * rows * depth * columns / t for name, t in best_times(contestants).items()}
@@ -76,12 +64,10 @@ def main():
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    source = "#include <pybind11/pybind11.h>" + NAIVE
-    naive = load_inline("naive_gemm", source, extra_cflags=["-O3"], no_implicit_headers=True).naive
     peak = fma_peak()
     print(f"FMA peak: {peak:.0f} GFLOP/s")
     sweeps = {
-        "squares": [(n, n, n, naive) for n in SQUARES],
+        "squares": [(n, n, n, True) for n in SQUARES],
         "large layers": LARGE,
     }
     results = [*sweep_blocks(255), *sweep_blocks(512)]

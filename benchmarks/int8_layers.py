@@ -16,7 +16,7 @@ import torch_im2col
 INPUT_ZERO_POINT, OUTPUT_ZERO_POINT, INPUT_SCALE = 120, 128, 0.02
 
 
-def contestants(conv, x):
+def contestants(conv, x, functions=False):
     """Each name's function, and the way from its result to channels-first levels."""
     rank, filters = x.dim() - 2, conv.out_channels
     x = torch.randint(0, 256, x.shape, dtype=torch.uint8)
@@ -32,6 +32,14 @@ def contestants(conv, x):
     first = cls(weight, bias, *geometry, *numbers)
     last = cls(weight.movedim(1, -1), bias, *geometry, *numbers, layout=["NLC", "NHWC"][rank - 1])
     x_last = x.movedim(1, -1).contiguous()
+    if functions:
+
+        def bind(layout, weight):
+            function = getattr(torch_im2col, f"quantized_conv{rank}d_{layout}")
+            return lambda x: function(x, weight, bias, *geometry, *numbers)
+
+        first = bind(["ncl", "nchw"][rank - 1], weight)
+        last = bind(["nlc", "nhwc"][rank - 1], weight.movedim(1, -1).contiguous())
 
     zeros = torch.zeros(filters, dtype=torch.int64)
     torch_weight = torch._make_per_channel_quantized_tensor(weight, weight_scale.double(), zeros, 0)
@@ -59,23 +67,30 @@ def contestants(conv, x):
     }
 
 
+def measure(conv, x, seconds, functions=False):
+    warnings.filterwarnings("ignore", ".*quantize.*deprecated")
+    entrants = contestants(conv, x, functions)
+    outputs = {name: to_levels(call()).int() for name, (call, to_levels) in entrants.items()}
+    for name, output in outputs.items():
+        if (output - outputs["onnxruntime"]).abs().max() > 1:
+            print(f"{name} differs from ONNX Runtime on {conv}, so it is not timed")
+            del entrants[name]
+    return best_times({name: call for name, (call, _) in entrants.items()}, seconds)
+
+
+def torch_time(times, layout):
+    return times.get(f"torch {layout}", times["onnxruntime"])
+
+
 def main():
     args = layers.make_parser(__doc__).parse_args()
-    warnings.filterwarnings("ignore", ".*quantize.*deprecated")
     peak, results = fma_peak(int8=True), []
     for run, conv, x in layers.selected_runs(args, transposed=False):
-        entrants = contestants(conv, x)
-        outputs = {name: to_levels(call()).int() for name, (call, to_levels) in entrants.items()}
-        for name, output in outputs.items():
-            if (output - outputs["onnxruntime"]).abs().max() > 1:
-                print(f"{name} differs from ONNX Runtime on {run['layer']}, so it is not timed")
-                del entrants[name]
-        times = best_times({name: call for name, (call, _) in entrants.items()}, args.seconds)
-        ratios = []
+        times, ratios = measure(conv, x, args.seconds), []
         for layout in ("first", "last"):
-            theirs = times.get(f"torch {layout}", times["onnxruntime"])
+            theirs = torch_time(times, layout)
             ratios += [theirs / times[layout], min(theirs, times["onnxruntime"]) / times[layout]]
-        operations = 2e-9 * outputs["last"].numel() * conv.weight[0].numel()
+        operations = 2e-9 * conv(x).numel() * conv.weight[0].numel()
         share = operations / times["last"] / peak / run["threads"]
         results.append(run | {"seconds": times, "speed_ups": ratios, "share_of_peak": share})
         figures = " ".join(f"{ratio:5.2f}x" for ratio in ratios)

@@ -9,7 +9,7 @@ from statistics import geometric_mean
 
 import peers
 import torch
-from timing import best_times, describe_machine
+from timing import confirmed_times, describe_machine
 from torch import nn
 from tqdm import tqdm
 
@@ -61,7 +61,7 @@ def measure(conv, x, builders, seconds):
         error = (to_tensor(run()) - expected).abs().max() / expected.abs().max()
         if not error < max(2e-5, 4 * torch.finfo(x.dtype).eps):
             raise AssertionError(f"{name} is off by {error:.1e} on {conv}")
-    return best_times({name: run for name, (run, _) in contestants.items()}, seconds)
+    return confirmed_times({name: run for name, (run, _) in contestants.items()}, seconds, "live")
 
 
 def print_summary(results, columns):
@@ -118,7 +118,9 @@ def print_run(run, figures):
 def report(args, results, columns):
     print_summary(results, columns)
     if args.json:
-        args.json.write_text(json.dumps(describe_machine() | {"results": results}, indent=1))
+        args.json.write_text(
+            json.dumps(describe_machine() | {"columns": columns, "results": results})
+        )
 
 
 def main():

@@ -65,9 +65,6 @@ def main():
             run, "  ".join(f"{r:.2f}x {n}" for (r, _), n in zip(outcomes, best, strict=True))
         )
     layers.report(args, results, [f"{mode} / best" for mode in PREPARE])
-    for i, mode in enumerate(PREPARE):
-        near = sum(result["speed_ups"][i] >= 1 / 1.1 for result in results)
-        print(f"{mode}: {near} of {len(results)} layers are within 10% of the best")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,10 @@ SENTENCES = [
     "It was the best of times and it was the worst of times.",
     "She said that she would come back in the morning.",
     "There is nothing more important than a good night of sleep.",
+    "The doctor told him to rest for three days.",
+    "We found an old map behind the picture on the wall.",
+    "Her friends were waiting for her near the river.",
+    "Music filled the house long after midnight.",
 ]
 
 
@@ -40,6 +44,10 @@ def calibration_speech():
     texts = (
         "Please call me back when you have the time.",
         "A small boat was sailing across the quiet lake, under a grey sky.",
+        "The train leaves the station at nine.",
+        "Children like to play in the garden after school.",
+        "Water boils when it gets hot enough.",
+        "My brother works in a large office downtown.",
     )
     return [normalised(speech(text)) for text in texts]
 

@@ -4,7 +4,7 @@ import copy
 
 import layers
 import torch
-from timing import best_times
+from timing import confirmed_times
 
 import torch_im2col
 
@@ -30,7 +30,7 @@ def main():
             # aten's own long sums drift by nearly this much.
             if not (ours - theirs).abs().max() < 1e-3 * theirs.abs().max():
                 raise AssertionError(f"a gradient differs from aten's on {run['layer']}")
-        times = best_times(steps, args.seconds, rounds=2)
+        times = confirmed_times(steps, args.seconds, "ours", rounds=2)
         speed_up = times["aten"] / times["ours"]
         results.append(run | {"seconds": times, "speed_ups": [speed_up]})
         layers.print_run(run, f"{speed_up:5.2f}x {times['ours'] * 1e3:9.3f} ms")

@@ -12,6 +12,8 @@ COMMON = [
     "-Wno-unused-function",  # the kernels' headers have internal linkage, and a target uses some
 ]
 
+STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"  # that of torch 2.10
+
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 X86 = {

@@ -62,3 +62,20 @@ def test_a_frozen_kernel_longer_than_its_input_serves_every_size(layout, dilatio
         x = torch.randn(2, 20, *size).to(memory_format=layout)
         padded = F.pad(x, (31 * dilation // 2, -(-31 * dilation // 2), 6 * dilation, 6 * dilation))
         assert_accurate(conv(x), exact(padded, conv.weight, conv.bias, 1, 0, dilation, 20))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("taps", "dilation"), [((3, 3), 8), ((3, 3), 20), ((1, 5), 9), ((5, 5), 9)]
+)
+def test_an_infinite_weight_over_padding_does_not_follow_the_threads(layout, taps, dilation):
+    x = torch.ones(1, 32, 32, 50).to(memory_format=layout)
+    weight = torch.zeros(32, 1, *taps)
+    weight[:, 0, 0, 0] = float("inf")
+    results = []
+    for threads in (1, 2, 7):
+        torch.set_num_threads(threads)
+        results.append(torch_im2col.conv2d(x, weight, None, 1, "same", dilation, 32))
+    assert results[0][..., -1, -1].isinf().all()
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0], equal_nan=True)

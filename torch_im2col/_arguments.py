@@ -15,7 +15,7 @@ Sizes = int | Sequence[int]
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 _ALGORITHMS = ("auto", "im2col")
-_LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC")}
+LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC")}
 
 
 class Settings(NamedTuple):
@@ -34,6 +34,11 @@ class Settings(NamedTuple):
     fast_math: bool = False
     output_padding: Sequence[int] = ()  # empty unless the convolution is transposed
 
+    @property
+    def channel_dim(self) -> int:
+        """Counted from the end, so that it holds with or without a batch."""
+        return -1 if self.channels_last else -1 - len(self.stride)
+
 
 # `Settings` from `channels_last` to `fast_math`.
 Options = tuple[bool, int, float, float, int, bool]
@@ -43,10 +48,6 @@ def choice(name: str, value: str, choices: Sequence[str]) -> int:
     if value not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}, got {value!r}")
     return choices.index(value)
-
-
-def default_layout(rank: int) -> str:
-    return _LAYOUTS[rank][0]
 
 
 def encode_algorithm(algorithm: str) -> int:
@@ -66,7 +67,7 @@ def encode_options(
     algorithm: str = "auto",
     fast_math: bool = False,
 ) -> Options:
-    channels_last = layout is not None and choice("layout", layout, _LAYOUTS[rank]) == 1
+    channels_last = layout is not None and choice("layout", layout, LAYOUTS[rank]) == 1
     arithmetic = encode_algorithm(algorithm), check_flag("fast_math", fast_math)
     return channels_last, *_activations.encode(activation), *arithmetic
 

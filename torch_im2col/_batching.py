@@ -14,12 +14,8 @@ def _mapped_first(x: Tensor, dim: int | None, size: int) -> Tensor:
     return x.expand(size, *x.shape) if dim is None else x.movedim(dim, 0)
 
 
-def _channel_dim(s: Settings) -> int:
-    return -1 if s.channels_last else -1 - len(s.stride)
-
-
 def _as_groups(x: Tensor, dim: int | None, size: int, s: Settings) -> Tensor:
-    channel = _channel_dim(s)
+    channel = s.channel_dim
     return _mapped_first(x, dim, size).movedim(0, channel - 1).flatten(channel - 1, channel)
 
 
@@ -42,7 +38,7 @@ def conv(
         None if bias is None else _mapped_first(bias, dims[2], size).flatten(),
         s._replace(groups=s.groups * size),
     )
-    return output.unflatten(_channel_dim(s), (size, -1)), output.dim() + _channel_dim(s)
+    return output.unflatten(s.channel_dim, (size, -1)), output.dim() + s.channel_dim
 
 
 def weight_gradient(

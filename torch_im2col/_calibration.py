@@ -86,7 +86,7 @@ class Observer:
         if self.obstacle is not None:
             self.step = self.run_in_float
             return output
-        rows = input.movedim(-1 if s.channels_last else -1 - len(s.stride), 0).flatten(1)
+        rows = input.movedim(s.channel_dim, 0).flatten(1)
         folds = dict(enumerate(rows.chunk(2, 1))) if self.fold is None else {self.fold: rows}
         for fold, part in folds.items():
             extremes = torch.stack([-part.amin(1), part.amax(1)])

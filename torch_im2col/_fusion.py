@@ -100,7 +100,7 @@ class _Fusion:
         x = value(other)
         if other is self.steps[-1] or not isinstance(x, Tensor) or x.dtype != self.output.dtype:
             return False
-        channel = -1 if self.settings.channels_last else -1 - len(self.settings.stride)
+        channel = self.settings.channel_dim
         # The op cannot write a layout that the other operand brings in.
         if _layout(value(user), channel) != _layout(self.output, channel):
             return False

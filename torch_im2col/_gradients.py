@@ -60,8 +60,7 @@ def of_bias(weight_gradient: WeightGradient, grad: Tensor, s: Settings) -> Tenso
     """A bias is the weight of a channel of ones."""
     rank = len(s.stride)
     shape = list(grad.shape)
-    channel = -1 if s.channels_last else -1 - rank
-    channels, shape[channel] = shape[channel], 1
+    channels, shape[s.channel_dim] = shape[s.channel_dim], 1
     pointwise = Settings([1] * rank, [0, 0] * rank, [1] * rank, 1, 0, s.channels_last, algorithm=1)
     return weight_gradient(
         grad.new_ones(()).expand(shape), grad, [channels, 1, *[1] * rank], pointwise

@@ -12,7 +12,7 @@ from torch._C import _len_torch_dispatch_stack
 
 from . import _activations
 from ._activations import Activation
-from ._arguments import Settings, Sizes, default_layout, encode_options, make_settings
+from ._arguments import LAYOUTS, Settings, Sizes, encode_options, make_settings
 from ._ops import pack_settings
 from ._quantized_ops import NAMED_OPS, PARAMETERS, as_tensor, quantized_conv, quantized_conv_eager
 from ._snapshot import HoldsSnapshot, Snapshot, give_version_counters
@@ -126,7 +126,7 @@ class _QuantizedConv(HoldsSnapshot):
         activation: Activation = None,
     ) -> None:
         super().__init__()
-        layout = default_layout(self._rank) if layout is None else layout
+        layout = LAYOUTS[self._rank][0] if layout is None else layout
         tensors = {"weight": weight, "bias": bias}
         sizes = stride, padding, dilation, groups
         s = _settings(self._rank, layout, activation, tensors, *sizes)

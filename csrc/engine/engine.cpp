@@ -70,7 +70,9 @@ Layouts layouts_of(const Problem& p) {
   return {.input_channels_last = channels_innermost(p.input, g.x),
           .output_channels_last = channels_innermost(p.output, g.x),
           .input_row_stride = p.input.x == 1 ? p.input.channel : 0,
+          .input_rows_touch = p.input.y == g.x.input * p.input.x,
           .converts_input = narrow || p.input_activation.kind != Activation::kNone,
+          .of_levels = p.input.dtype == Dtype::kByte,
           .reads_levels = reads_levels(p),
           .converts_weight = narrow,
           .output_step = narrow ? 0 : p.output.x,
@@ -117,9 +119,8 @@ const Answer& plan(const Question& q) {
 
 const Kernels& kernels_for(const Job& job) {
   const Machine& m = machine(job.input.dtype);
-  return job.algorithm.int8()                  ? m.int8
-         : job.algorithm.sum == Sum::kBfloat16 ? *m.bfloat16
-                                               : m.floats;
+  if (job.algorithm.int8()) return m.int8;
+  return job.algorithm.sum == Sum::kBfloat16 && m.bfloat16 != nullptr ? *m.bfloat16 : m.floats;
 }
 
 Index packed_bytes(const Job& job) {
@@ -150,10 +151,11 @@ void pack_and_convolve(const Job& shared, char* scratch, UnitQueue& units) {
 
 Job make_job(Problem p, Request request, Index threads) {
   const bool int8 = p.quantization != nullptr;
-  // With few positions, a live weight is read faster whole than in pieces.
-  if (!int8 && request.algorithm <= kIm2colAlgorithm &&
-      (request.frozen || p.geometry.positions() > kMaxShortPositions))
-    drop_idle_taps(p);
+  // With few positions, a live weight is read faster whole than in pieces. A weight that packing
+  // quantizes keeps all its taps, so that its scales do not follow the input's size.
+  const bool drops_taps = int8 ? !p.quantization->of_floats
+                               : request.frozen || p.geometry.positions() > kMaxShortPositions;
+  if (drops_taps && request.algorithm <= kIm2colAlgorithm) drop_idle_taps(p);
   normalise(p);
   const Index channels = p.geometry.channels;
   const Layouts layouts = layouts_of(p);

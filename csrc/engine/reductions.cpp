@@ -64,7 +64,9 @@ constexpr AxisOf kY{&Geometry::y, &View::y, &Problem::y_phases},
 
 // Tap t sends input i to output i * stride + t * dilation - padding. Taps that are `period` apart
 // reach the same outputs, so each of the first `period` taps starts a phase.
-Index period(const Axis& axis) { return axis.stride / std::gcd(axis.stride, axis.dilation); }
+Index period(const Axis& axis) {
+  return max(axis.stride / std::gcd(axis.stride, axis.dilation), 1);
+}
 
 void split_axis(const Problem& whole, AxisOf of, bool joins_phases, std::vector<Problem>& parts) {
   const Axis& axis = whole.geometry.*of.axis;

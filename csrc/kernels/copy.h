@@ -92,15 +92,30 @@ IM2COL_INLINE void store_alternately(Real* to, Vec v, Index count) {
 #endif
 }
 
-// Two contiguous columns, into rows that follow each other.
-template <class From, class To>
-void copy_zipping(const From* even, const From* odd, To* to, Index rows) {
-  for (Index row = 0; row < rows; row += kLanes, to += 2 * kLanes) {
+// Takes into vector number kPart of the zipped rows its elements of column kColumn.
+template <int kColumns, int kPart, int kColumn>
+constexpr int zipped_column(int lane) {
+  const int element = kPart * kLanes + lane, row = element / kColumns;
+  return element % kColumns == kColumn ? kLanes + row : kColumn == 1 ? row : lane;
+}
+
+// A few contiguous columns, into rows that follow each other.
+template <int kColumns, class From, class To>
+void copy_zipping(const From* from, Index from_column, To* to, Index rows) {
+  for (Index row = 0; row < rows; row += kLanes, to += kColumns * kLanes) {
     const Index count = min(rows - row, kLanes);
-    const Vec a = load_first(even + row, count), b = load_first(odd + row, count);
-    store_first(to, shuffle<zipped_lane<0>>(a, b), min(2 * count, kLanes));
-    if (2 * count > kLanes)
-      store_first(to + kLanes, shuffle<zipped_lane<1>>(a, b), 2 * count - kLanes);
+    Vec columns[kColumns];
+    unroll<kColumns>([&](auto i) IM2COL_LAMBDA {
+      columns[i] = load_first(from + i * from_column + row, count);
+    });
+    unroll<kColumns>([&]<int kPart>(std::integral_constant<int, kPart>) IM2COL_LAMBDA {
+      Vec v = columns[0];
+      unroll<kColumns - 1>([&](auto i) IM2COL_LAMBDA {
+        v = shuffle<zipped_column<kColumns, kPart, i + 1>>(v, columns[i + 1]);
+      });
+      const Index left = kColumns * count - kPart * kLanes;
+      if (left > 0) store_first(to + kPart * kLanes, v, min(left, kLanes));
+    });
   }
 }
 
@@ -177,8 +192,12 @@ void copy_matrix(Matrix<const std::type_identity_t<From>> from, Matrix<std::type
   }
   if (to.column == 1) {
     if (from.column == 1) return copy_rows<1>(from, to, rows, columns);
-    if (from.row == 1 && columns == 2 && to.row == 2)
-      return copy_zipping(from.data, from.data + from.column, to.data, rows);
+    const Index zipped = from.row == 1 && to.row == columns ? columns : 0;
+    if (zipped == 2) return copy_zipping<2>(from.data, from.column, to.data, rows);
+    if constexpr (std::is_same_v<From, To> && kLanes > 4) {
+      if (zipped == 3) return copy_zipping<3>(from.data, from.column, to.data, rows);
+      if (zipped == 4) return copy_zipping<4>(from.data, from.column, to.data, rows);
+    }
     if (from.column == 2) return copy_rows<2>(from, to, rows, columns);
     if constexpr (std::is_same_v<To, Real>) {
       if (from.column == 3) return copy_rows<3>(from, to, rows, columns);

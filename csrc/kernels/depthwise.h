@@ -73,18 +73,11 @@ class DepthwiseDriver {
 
   // Positions a whole number of pages apart would all fall in one set of L1.
   bool slides_by_group() const {
-    return by_group_ && strides_.x % kPageFloats != 0 && is_3x3() &&
-           (g_.plain_3x3() || (splits(g_.y, s_.y) && splits(g_.x, s_.x)));
+    return by_group_ && strides_.x % kPageFloats != 0 && g_.slides_3x3();
   }
 
-  bool is_3x3() const {
-    return g_.y.kernel == 3 && g_.x.kernel == 3 && s_.y.phases * s_.x.phases == 1;
-  }
-
-  // Undilated windows share their loads, if enough of them follow each other.
   static bool splits(const Axis& axis, const AxisSchedule& s) {
-    return axis.dilation > 1 && axis.stride == 1 && s.phases == 1 &&
-           s.block_tiles >= 4 * axis.dilation;
+    return axis.interleaves() && s.phases == 1;
   }
 
   template <class Body>
@@ -189,8 +182,7 @@ class DepthwiseDriver {
   void run_by_position(const Stencil& s) const {
     if (s.x.output_step == 1 && g_.y.kernel == 1 && !g_.y.padded())
       return s.x.stride == 1 ? run_row_stencil<1>(s) : run_row_stencil<2>(s);
-    if (s.x.output_step == 1 && is_3x3() &&
-        (g_.plain_3x3() || (s.y.dilation == 1 && g_.y.stride * g_.x.stride == 1))) {
+    if (s.x.output_step == 1 && g_.slides_3x3()) {
       return s.x.stride == 1 ? run_3x3_by_position<1>(s) : run_3x3_by_position<2>(s);
     }
     (s.x.stride == 1 ? run_stencil<PositionLanes<1>>

@@ -98,6 +98,19 @@ void gather(const Job& job, const Block& block, const Reader& reader, Real* stag
   }
 }
 
+void gather_planes(const Job& job, const Block& block, Real* staged) {
+  const View& input = job.input;
+  const BlockStrides& to = job.schedule.staged;
+  const Lattice& y = block.y.inputs;
+  const Index begin = max(y.first, 0), end = min(y.first + y.run, job.geometry.y.input);
+  staged += (begin - y.first) * to.y - block.x.inputs.first * to.x;
+  for (Index image = 0; image < block.images && begin < end; ++image, staged += to.image) {
+    read(input,
+         {first_input(job, block) + image * input.image + begin * input.y, input.x, input.channel},
+         {staged, to.x, 1}, (end - begin) * job.geometry.x.input, block.groups);
+  }
+}
+
 // Where each term of the plain sum lies.
 template <class YOffset, class XOffset>
 void fill_depth_offsets(const Job& job, Index channel_stride, YOffset y_offset, XOffset x_offset,
@@ -134,6 +147,7 @@ const Real* stage_input(const Job& job, const Block& block, char* scratch) {
   if (!job.schedule.gathers) return input_in_place(job, block);
   Real* staged = buffer(scratch, job.schedule.workspace.staged);
   with_element(job.input.dtype, [&]<class T>(T) {
+    if (job.schedule.stages_planes) return gather_planes(job, block, staged);
     gather(job, block,
            FloatReader<T>{job.input.at<T>(first_input(job, block)),
                           block.groups * job.geometry.channels},

@@ -34,7 +34,8 @@ struct Product {
   Index rows = 0;
   Index columns = 0;  // at most widest_product(rows)
   Index depth = 0;
-  Index repeats = 1;  // for kIndexedB: so many such products, side by side in b and c
+  Index repeats = 1;  // for kIndexedB: so many such products, side by side in b and c. Their sums
+                      // must be one block.
 
   // a[i][k] is at a + a_rows[i] + a_depth[k].
   const Real* a = nullptr;

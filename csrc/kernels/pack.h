@@ -23,7 +23,7 @@ Index tap_direction(const Job& job) {
 // Whether each filter's terms follow each other in memory.
 bool has_contiguous_filters(const Job& job) {
   return tap_direction(job) == 1 &&
-         (job.geometry.channels == 1 || job.weight.channel == job.geometry.taps());
+         (job.tensor_channels == 1 || job.weight.channel == job.geometry.taps());
 }
 
 // Covers terms [first, first + count) of a panel that has no phases, with matrices that are quick

@@ -3,32 +3,63 @@
 #pragma once
 
 #include "kernels/gemm.h"
+#include "kernels/pack.h"
 #include "kernels/words.h"
 
 namespace im2col {
 namespace {
 
+constexpr std::uint32_t kChannelMask = (1u << kChannelBits) - 1;
+
+// Transposes the weight's bytes, a chunk of channels at a time, and then joins them.
+void pack_levels(const Job& job, char* scratch, const Panel& panel) {
+  const View& w = job.weight;
+  const Index taps = job.geometry.taps(), pitch = job.schedule.panel_filters;
+  const bool all_taps = has_contiguous_filters(job) && kWordChannels * taps <= kTransposedLevels;
+  const Index rows = all_taps ? taps : 1,
+              chunk = kTransposedLevels / rows / kWordChannels * kWordChannels;
+  const std::uint32_t to_unsigned = job.quantization->weight_signed ? 0x80 : 0;
+  float* bytes = buffer(scratch, job.schedule.workspace.plain_weights);
+  for (Index first = 0; first < job.tensor_channels; first += chunk) {
+    const Index channels = min(job.tensor_channels - first, chunk);
+    for (Index tap = 0; tap < taps; ++tap) {
+      if (tap % rows == 0) {
+        const auto* from =
+            w.at<std::uint8_t>(panel.first * w.image + first * w.channel + tap_offset(job, tap));
+        copy_matrix<float, std::uint8_t>({from, all_taps ? 1 : w.channel, w.image},
+                                         {bytes, pitch, 1}, channels * rows, panel.filters);
+      }
+      float* to = panel.packed + (tap * job.geometry.channels + first / kWordChannels) * pitch;
+      const float* tap_bytes = bytes + tap % rows * pitch;
+      for (Index c = 0; c < channels; c += kWordChannels, to += pitch) {
+        for (Index i = 0; i < panel.filters; i += kLanes) {
+          Words word{};
+          unroll<kWordChannels>([&](auto k) IM2COL_LAMBDA {
+            if (c + k >= channels) return;
+            const Words level =
+                ((Words)load(tap_bytes + (c + k) * rows * pitch + i) ^ to_unsigned) - 0x80;
+            word |= (level & kChannelMask) << k * kChannelBits;
+          });
+          store(to + i, (Vec)word);
+        }
+      }
+    }
+  }
+}
+
 // Writes one filter's column of the panel. `level(offset, channel)` gives a weight as an int8.
 template <class Level>
 IM2COL_INLINE void pack_filter(const Job& job, float* to, Level level) {
-  constexpr std::uint32_t kMask = (1u << kChannelBits) - 1;
   const Geometry& g = job.geometry;
   const View w = job.weight;
   const Index channels = job.tensor_channels, pitch = job.schedule.panel_filters;
-  const auto pack_word = [&](Index offset, Index c, Index count) IM2COL_LAMBDA {
-    std::uint32_t word = 0;
-    for (Index i = 0; i < count; ++i) {
-      word |= (level(offset + (c + i) * w.channel, c + i) & kMask) << i * kChannelBits;
-    }
-    *to = as_float(word);
-    to += pitch;
-  };
-  for (Index y = 0; y < g.y.kernel; ++y) {
-    for (Index x = 0; x < g.x.kernel; ++x) {
-      Index c = 0;
-      for (; c + kWordChannels <= channels; c += kWordChannels)
-        pack_word(y * w.y + x * w.x, c, kWordChannels);
-      if (c < channels) pack_word(y * w.y + x * w.x, c, channels - c);
+  for (Index tap = 0; tap < g.taps(); ++tap) {
+    const Index offset = tap_offset(job, tap);
+    for (Index c = 0; c < channels; c += kWordChannels, to += pitch) {
+      std::uint32_t word = 0;
+      for (Index i = 0; i < min(channels - c, kWordChannels); ++i)
+        word |= (level(offset + (c + i) * w.channel, c + i) & kChannelMask) << i * kChannelBits;
+      *to = as_float(word);
     }
   }
 }
@@ -83,16 +114,11 @@ void pack_int8_panel(const Job& job, char* scratch, Index group, const Panel& pa
   float *padding_sums = panel.packed + depth * pitch, *scales = padding_sums + pitch;
   fill_matrix({panel.packed + (panel.vectors() - 1) * kLanes, pitch, 1}, depth + kInt8PanelRows,
               kLanes);
-  for (Index i = 0; i < panel.filters; ++i) {
-    if (q.of_floats) {
+  if (q.of_floats) {
+    for (Index i = 0; i < panel.filters; ++i)
       scales[i] = quantize_filter(job, panel.first + i, panel.packed + i);
-    } else {
-      const auto* weights = job.weight.at<std::uint8_t>((panel.first + i) * job.weight.image);
-      pack_filter(job, panel.packed + i,
-                  [=, flip = q.weight_signed ? 0 : 0x80](Index offset, Index) {
-                    return static_cast<std::int8_t>(weights[offset] ^ flip);
-                  });
-    }
+  } else {
+    pack_levels(job, scratch, panel);
   }
 
   // What the input's zero points add to every sum is the sum over a window of padding.

@@ -36,7 +36,8 @@ class PositionLanesDriver {
     const bool is_one_run =
         (block.y.tiles == 1 || line == block.x.tiles) && outputs_are_one_run(job_, block);
     // Lines that fill their vectors well are multiplied one by one, which saves copying them.
-    const bool by_line = direct && !is_one_run && block.x.tiles > 2 * kLanes &&
+    const bool by_line = direct && !is_one_run &&
+                         block.x.tiles > (s_.runs_along_rows ? 1 : 2) * kLanes &&
                          8 * round_up(block.x.tiles, kLanes) <= 9 * line;
     const bool in_place = direct && (is_one_run || by_line);
     const Index columns = by_line ? block.x.tiles : (block.y.tiles - 1) * line + block.x.tiles;

@@ -41,8 +41,9 @@ IM2COL_INLINE void add_row_taps(const StencilAxis& x, const Real* input, const R
       PositionLanes<kStep> along;
       if (kInside) {
         sums[i] = fma(load_spaced<kStep>(from, kLanes), splat(weights[tap]), sums[i]);
-      } else if (along.select(position + i * kStep * kLanes, x.end,
-                              min(x.outputs - column - i * kLanes, kLanes))) {
+      } else {
+        along.select(position + i * kStep * kLanes, x.end,
+                     min(x.outputs - column - i * kLanes, kLanes));
         sums[i] = fma(along.input(from), splat(weights[tap]), sums[i]);
       }
     });

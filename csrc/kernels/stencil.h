@@ -77,13 +77,14 @@ struct PositionLanes {
   static constexpr Index kPositions = kLanes;
   Mask masks[kStep];
 
+  // It never skips a vector, or an infinite weight's result would follow where the vectors start.
   IM2COL_INLINE bool select(Index position, Index end, Index lanes) {
     const Index low = max(-position, 0), high = min(end - position, (lanes - 1) * kStep + 1);
     unroll<kStep>([&](auto i) IM2COL_LAMBDA {
       masks[i] =
           lanes_between(clamp(low - i * kLanes, 0, kLanes), clamp(high - i * kLanes, 0, kLanes));
     });
-    return low < high;
+    return true;
   }
   IM2COL_INLINE Vec input(const Real* from) const {
     if (kStep == 1) return load_masked(from, masks[0]);

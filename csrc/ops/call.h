@@ -25,7 +25,7 @@ void require_floats(const Tensor& input, const Tensor& tensor, const char* name)
 
 template <class T>
 T read_bytes(const Tensor& tensor, const char* name) {
-  constexpr Index kWords = sizeof(T) / sizeof(Index);
+  constexpr Index kWords = sizeof(T) / 8;
   require(tensor.scalar_type() == ScalarType::Long && tensor.numel() == kWords &&
               tensor.is_contiguous(),
           name, " must be ", kWords, " contiguous int64, got shape ", as_span(tensor.sizes()));

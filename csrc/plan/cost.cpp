@@ -54,7 +54,7 @@ constexpr Layouts kChannelsFirst{.input_row_stride = kLineFloats};
 double vectors(Index floats, const Cpu& cpu) { return ceil_div(floats, cpu.lanes); }
 
 double read_cycles(double bytes, const Cpu& cpu) {
-  if (bytes <= cpu.l2_bytes / 2) return bytes / kL2Rate;
+  if (2 * bytes <= cpu.l2_bytes) return bytes / kL2Rate;
   const double uncached = std::clamp(bytes / kCachedBytes - 1, 0., 1.);
   return bytes * ((1 - uncached) / kL3Rate + uncached / kMemoryRate);
 }
@@ -153,11 +153,9 @@ double stencil_cycles_by_group(const Geometry& g, const Cpu& cpu) {
 }
 
 double stencil_cycles_by_position(const Geometry& g, const Cpu& cpu, Layouts layouts) {
-  const bool is_3x3 =
-      g.plain_3x3() || (g.y.kernel == 3 && g.x.kernel == 3 && g.inputs_per_output() == 1);
   const double sums = g.y.kernel == 1
                           ? g.x.kernel * kRowTap + (kRowEnd + g.x.kernel) / vectors(g.x.output, cpu)
-                      : is_3x3          ? kStencil3x3
+                      : g.slides_3x3()  ? kStencil3x3
                       : g.y.kernel == 2 ? g.taps() * kUnsharedTap
                                         : g.x.kernel * (kStencilColumn + g.y.kernel * kFma);
   const double copies =

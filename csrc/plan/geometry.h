@@ -33,6 +33,10 @@ struct Axis {
   Index phases = 1;  // neighbouring outputs of a transposed convolution that each position makes
 
   IM2COL_INLINE bool padded() const { return pad_before + pad_after > 0; }
+  // Whether a stencil should run it as `dilation` undilated axes, whose windows share their loads.
+  IM2COL_INLINE bool interleaves() const {
+    return stride == 1 && dilation > 1 && dilation <= 16 && output >= 4 * dilation;
+  }
   IM2COL_INLINE bool pointwise() const { return kernel == 1 && stride == 1 && !padded(); }
   bool operator==(const Axis&) const = default;
 };
@@ -56,6 +60,9 @@ struct Geometry {
   IM2COL_INLINE bool plain_3x3() const {
     return y.kernel == 3 && x.kernel == 3 && y.dilation * x.dilation == 1 && y.stride == x.stride &&
            x.stride <= 2;
+  }
+  IM2COL_INLINE bool slides_3x3() const {
+    return plain_3x3() || (y.kernel == 3 && x.kernel == 3 && y.interleaves() && x.interleaves());
   }
   IM2COL_INLINE Index taps() const { return y.kernel * x.kernel; }
   IM2COL_INLINE Index depth() const { return channels * taps(); }

@@ -102,6 +102,12 @@ class Scheduler {
     s_.panels = ceil_div(g_.filters, s_.panel_filters);
     choose_blocks(max(rows, 1));
     s_.threads = min(s_.threads, s_.units());
+    // With groups along the lanes, a stencil does not read zero padding.
+    s_.stages_planes = a_.sum == Sum::kStencil && s_.lanes == Lanes::kGroups &&
+                       layouts_.input_rows_touch && !layouts_.of_levels &&
+                       g_.padding_mode == PaddingMode::kZeros && s_.x.blocks() == 1 &&
+                       is_dense(s_.y) && is_dense(s_.x) && g_.x.pad_before < s_.x.staged.size() &&
+                       s_.x.staged.size() + g_.x.stride > g_.x.input;
     lay_out_buffers();
     return s_;
   }
@@ -145,7 +151,7 @@ class Scheduler {
     // A short sum waits for its stores, which are faster along a few rows than across all. But
     // the input is then read in a burst, which only pays if it is small or the tiles are narrow.
     s_.runs_along_rows =
-        g_.depth() <= kMaxStoreBoundDepth &&
+        g_.depth() <= min(kMaxStoreBoundDepth, a_.sum_block) &&
         (s_.gathers || 4 * g_.channels <= cpu_.lanes || cpu_.panel_floats <= kLineFloats);
     s_.looks_ahead = activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
     // Small groups are gathered together, so that a transposition has whole vectors.
@@ -207,6 +213,8 @@ class Scheduler {
     return s_.block_images * tiles_in_block(s_.y) * tiles_in_block(s_.x);
   }
 
+  static bool is_dense(const AxisSchedule& s) { return s.staged.bands == 1 && s.staged.step == 1; }
+
   static Index tiles_in_block(const AxisSchedule& s) { return s.block_tiles * s.block_residues; }
 
   // Fills a block with about `rows` tiles: along x first, then y, then over images.
@@ -243,7 +251,8 @@ class Scheduler {
     // A stencil picks every other input itself.
     const bool along_lanes = s_.lanes == Lanes::kPositions &&
                              (a_.sum != Sum::kStencil || (&s == &s_.x && axis.stride > 2));
-    if (!s_.gathers || (!along_lanes && dense_is_compact)) s = dense;
+    const bool slides = a_.sum == Sum::kStencil && g_.slides_3x3();
+    if (!s_.gathers || slides || (!along_lanes && dense_is_compact)) s = dense;
   }
 
   Index channel_pitch() const {
@@ -255,6 +264,7 @@ class Scheduler {
 
   // The guard takes a block's positions to be evenly spaced.
   Index line_pitch() const {
+    if (s_.stages_planes) return g_.x.input * channel_pitch();
     const Index floats = s_.x.staged.size() * channel_pitch();
     return a_.tiled() ? floats : odd_pitch(floats);
   }
@@ -262,7 +272,8 @@ class Scheduler {
   Index staged_floats() const {
     if (!s_.gathers) return 0;
     const Index lines = s_.block_images * s_.y.staged.size();
-    if (s_.lanes != Lanes::kPositions) return lines * line_pitch();
+    if (s_.lanes != Lanes::kPositions)
+      return lines * line_pitch() + s_.stages_planes * g_.x.pad_before * channel_pitch();
     return s_.slab_groups * g_.channels * odd_pitch(lines * s_.x.staged.size());
   }
 
@@ -318,6 +329,7 @@ class Scheduler {
       w.padding = reserve(s_.slab_groups * g_.channels);
 
       w.input_sums = reserve(result_floats);
+      w.plain_weights = reserve(kTransposedLevels * s_.panel_filters);
     }
     Index chunk_floats = a_.sum_block * filters;
     if (a_.sum == Sum::kBfloat16)

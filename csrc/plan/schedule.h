@@ -92,6 +92,9 @@ struct Workspace {
 // A stencil's ends with the first of those.
 constexpr Index kInt8PanelRows = 2;
 
+// Terms of an int8 weight that are transposed at a time.
+constexpr Index kTransposedLevels = 128;
+
 // The tallest register tiles of the stencil and of the dot products.
 constexpr Index kStencilRows = 8;
 constexpr Index kDotRows = 8;
@@ -99,9 +102,11 @@ constexpr Index kDotRows = 8;
 struct Layouts {
   bool input_channels_last = false;
   bool output_channels_last = false;
-  Index input_row_stride = 0;   // between channels, if neighbouring positions are contiguous
-  bool converts_input = false;  // to another type, or by an activation
-  bool reads_levels = false;    // an int8 kernel can read the input where it lies
+  Index input_row_stride = 0;     // between channels, if neighbouring positions are contiguous
+  bool input_rows_touch = false;  // each starts where the last one ends
+  bool converts_input = false;    // to another type, or by an activation
+  bool of_levels = false;         // the tensors are int8
+  bool reads_levels = false;      // an int8 kernel can read the input where it lies
   bool converts_weight = false;
   Index output_step = 1;  // between positions, or 0 if no kernel can store there directly
   bool has_epilogue = false;
@@ -128,6 +133,8 @@ struct Schedule {
   bool looks_ahead = false;      // activations are prefetched, since the weights stay cached
   bool fetches_weights = false;  // or the next chunk of a live weight
   bool runs_along_rows = false;  // with positions along the lanes, tiles go across and then down
+  bool stages_planes =
+      false;  // whole rows, with no padding between them, so that they are one copy
   bool stores_in_place = false;  // set for a stencil alone
   BlockStrides staged;
   Index staged_positions = 0;

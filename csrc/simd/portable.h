@@ -37,7 +37,7 @@ constexpr bool kSignedInput = false;
 constexpr int kWordChannels = 2;
 // A product of a uint8 and an int8 just fits 16 bits.
 IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
-  using Halves = std::int16_t __attribute__((vector_size(sizeof(Bits))));
+  using Halves = std::uint16_t __attribute__((vector_size(sizeof(Bits))));
   using Unsigned = std::uint32_t __attribute__((vector_size(sizeof(Bits))));
   const Bits products = (Bits)((Halves)a * (Halves)b);
   return (Bits)((Unsigned)sum + (Unsigned)((products << 16 >> 16) + (products >> 16)));

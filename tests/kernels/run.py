@@ -1,37 +1,58 @@
-"""Builds `check.cpp` for x86 and Arm, with warnings as errors, and runs it natively and emulated.
+"""Builds `check.cpp` in several ways, with warnings as errors, and runs it natively and emulated.
 
-Needs x86-64 Linux, ninja, and Debian's g++-aarch64-linux-gnu and qemu-user.
+Also runs clang-tidy. Needs Linux, ninja, and the Debian packages that `.ci/run` installs.
 """
 
 import os
+import platform
 import re
 import runpy
 import subprocess
 import sys
+import sysconfig
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torch.utils.cpp_extension import include_paths
+
 ROOT = Path(__file__).resolve().parents[2]
+HOST = platform.machine()
+FOLDER = ROOT / "build" / "kernels"
 FLAGS = runpy.run_path(str(ROOT / "csrc" / "flags.py"))
-SOURCES = [
-    *ROOT.glob("csrc/plan/*.cpp"),
-    *ROOT.glob("csrc/engine/*.cpp"),
-    ROOT / "tests/kernels/check.cpp",
+COMMON = [*FLAGS["COMMON"], "-Werror", f"-I{ROOT}/csrc"]
+SOURCES = [*ROOT.glob("csrc/plan/*.cpp"), *ROOT.glob("csrc/engine/*.cpp")]
+
+SANITIZERS = [
+    "-O1",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+    # With these checks, or with inline ones, the unrolled kernels take many minutes to compile.
+    "-fno-sanitize=null,vptr,object-size,nonnull-attribute",
+    "-fno-sanitize-address-use-after-scope",
+    "--param=asan-instrumentation-with-call-threshold=0",
 ]
 
 
 @dataclass
 class Build:
     compiler: str
-    machine: str = "x86_64"
+    machine: str = HOST
     flags: list = field(default_factory=list)
     # For each emulated CPU, the instruction set that it must pick.
     emulated: dict = field(default_factory=dict)
+    # Targets that it takes from the gcc build, since others compile the same code.
+    borrowed: tuple = ()
 
 
 BUILDS = {
-    "x86": Build("g++", emulated={"Nehalem": "portable", "Haswell": "avx2"}),
-    "arm": Build(
+    "x86_64": Build(
+        "x86_64-linux-gnu-g++", "x86_64", ["-static"], {"Nehalem": "portable", "Haswell": "avx2"}
+    ),
+    "clang": Build("clang++-19"),
+    "sanitized": Build(
+        "g++", flags=SANITIZERS, borrowed=("avx2_float64", "avx512_float64", "avx2_vnni")
+    ),
+    "aarch64": Build(
         "aarch64-linux-gnu-g++",
         "aarch64",
         ["-static"],
@@ -47,28 +68,55 @@ def output_of(*command, **environment):
     return done.stdout
 
 
-def compile_program(folder, build):
-    targets = FLAGS["targets"](build.machine, gcc=True)
-    files = dict.fromkeys(SOURCES, ())
-    files |= {ROOT / f"csrc/kernels/targets/{name}.cpp": flags for name, flags in targets.items()}
-    command = " ".join(
-        [build.compiler, *FLAGS["COMMON"], "-Werror", f"-I{ROOT}/csrc", *build.flags]
-    )
+def target_files(build):
+    targets = FLAGS["targets"](build.machine, gcc="clang" not in build.compiler)
+    return {ROOT / f"csrc/kernels/targets/{name}.cpp": flags for name, flags in targets.items()}
 
+
+def object_file(name, file):
+    return FOLDER / (HOST if file.stem in BUILDS[name].borrowed else name) / f"{file.stem}.o"
+
+
+def program_steps(name, build):
+    files = target_files(build) | dict.fromkeys([*SOURCES, ROOT / "tests/kernels/check.cpp"], ())
+    compiler = " ".join([build.compiler, *COMMON, *build.flags])
+    for file, flags in files.items():
+        if file.stem not in build.borrowed:
+            yield f"build {object_file(name, file)}: compile {file}"
+            yield f" compiler = {compiler} {' '.join(flags)}"
+    yield f"build {name}/check: link {' '.join(str(object_file(name, f)) for f in files)}"
+    yield f" compiler = {compiler}"
+    yield f"build {name}: phony {name}/check"
+
+
+def tidy_steps():
+    """These targets reach all the kernels. No step writes its output, so they always run."""
+    targets = target_files(BUILDS["clang"])
+    files = {
+        file: flags
+        for file, flags in targets.items()
+        if file.stem in ("avx2", "avx512_bf16", "neon")
+    }
+    includes = [f"-isystem{path}" for path in (*include_paths(), sysconfig.get_path("include"))]
+    files |= dict.fromkeys(
+        [*SOURCES, *ROOT.glob("csrc/ops/*.cpp")], (*includes, FLAGS["STABLE_ABI"])
+    )
+    for file, flags in files.items():
+        yield f"build {file.stem}.tidy: tidy {file}\n flags = {' '.join([*COMMON, *flags])}"
+    yield f"build tidy: phony {' '.join(f'{file.stem}.tidy' for file in files)}"
+
+
+def make(goals):
     lines = [
-        f"rule compile\n command = {command} $flags -MMD -MF $out.d -c $in -o $out",
-        " depfile = $out.d",
-        f"rule link\n command = {command}  $in -o $out",
-        *(
-            f"build {file.stem}.o: compile {file}\n flags = {' '.join(flags)}"
-            for file, flags in files.items()
-        ),
-        f"build check: link {' '.join(f'{file.stem}.o' for file in files)}",
+        "rule compile\n command = $compiler -MMD -MF $out.d -c $in -o $out\n depfile = $out.d",
+        "rule link\n command = $compiler $in -o $out",
+        "rule tidy\n command = clang-tidy-19 --quiet $in -- $flags",
+        *(step for name, build in BUILDS.items() for step in program_steps(name, build)),
+        *tidy_steps(),
     ]
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "build.ninja").write_text("\n".join(lines) + "\n")
-    output_of("ninja", "-C", folder, f"-j{os.cpu_count()}")
-    return [folder / f"{name}.o" for name in targets]
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    (FOLDER / "build.ninja").write_text("\n".join(lines) + "\n")
+    output_of("ninja", "-C", FOLDER, f"-j{os.cpu_count()}", "-k0", *goals)
 
 
 def require_no_shared_functions(objects):
@@ -78,20 +126,27 @@ def require_no_shared_functions(objects):
         sys.exit(f"an instruction set's object exports functions: {shared}")
 
 
+def run_program(name, build):
+    program = FOLDER / name / "check"
+    if build.flags is not SANITIZERS:  # it is never installed, and inlines less
+        require_no_shared_functions(object_file(name, file) for file in target_files(build))
+    for isa in output_of(program).split() if build.machine == HOST else ():
+        print(name, output_of(program, "600", TORCH_IM2COL_ISA=isa), end="", flush=True)
+    for cpu, isa in build.emulated.items():
+        printed = output_of(
+            f"qemu-{build.machine}", "-cpu", cpu, program, "200", TORCH_IM2COL_ISA=""
+        )
+        print(name, cpu, printed, end="", flush=True)
+        if not printed.startswith(f"{isa}:"):
+            sys.exit(f"{cpu} should have picked {isa}")
+
+
 def main():
-    for name in sys.argv[1:] or BUILDS:
-        build, folder = BUILDS[name], ROOT / "build" / "kernels" / name
-        objects, program = compile_program(folder, build), folder / "check"
-        require_no_shared_functions(objects)
-        for isa in output_of(program).split() if build.machine == "x86_64" else ():
-            print(name, output_of(program, "600", TORCH_IM2COL_ISA=isa), end="", flush=True)
-        for cpu, isa in build.emulated.items():
-            printed = output_of(
-                f"qemu-{build.machine}", "-cpu", cpu, program, "200", TORCH_IM2COL_ISA=""
-            )
-            print(name, cpu, printed, end="", flush=True)
-            if not printed.startswith(f"{isa}:"):
-                sys.exit(f"{cpu} should have picked {isa}")
+    goals = sys.argv[1:] or [*BUILDS, "tidy"]
+    make(goals)
+    for name in goals:
+        if name in BUILDS:
+            run_program(name, BUILDS[name])
 
 
 if __name__ == "__main__":
