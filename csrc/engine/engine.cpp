@@ -151,11 +151,15 @@ void pack_and_convolve(const Job& shared, char* scratch, UnitQueue& units) {
 
 Job make_job(Problem p, Request request, Index threads) {
   const bool int8 = p.quantization != nullptr;
-  // With few positions, a live weight is read faster whole than in pieces. A weight that packing
-  // quantizes keeps all its taps, so that its scales do not follow the input's size.
-  const bool drops_taps = int8 ? !p.quantization->of_floats
-                               : request.frozen || p.geometry.positions() > kMaxShortPositions;
-  if (drops_taps && request.algorithm <= kIm2colAlgorithm) drop_idle_taps(p);
+  // A weight that packing quantizes keeps all its taps, so that its scales do not follow the input.
+  if (request.algorithm <= kIm2colAlgorithm && !(int8 && p.quantization->of_floats)) {
+    Problem cut = p;
+    drop_idle_taps(cut);
+    // With few positions, a live weight is read faster whole, unless whole lines of it are idle.
+    if (int8 || request.frozen || p.geometry.positions() > kMaxShortPositions ||
+        kLineFloats * cut.geometry.taps() < p.geometry.taps())
+      p = cut;
+  }
   normalise(p);
   const Index channels = p.geometry.channels;
   const Layouts layouts = layouts_of(p);

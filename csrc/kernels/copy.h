@@ -187,8 +187,8 @@ template <class To = Real, class From = Real>
 void copy_matrix(Matrix<const std::type_identity_t<From>> from, Matrix<std::type_identity_t<To>> to,
                  Index rows, Index columns) {
   if (to.row == 1 && (to.column != 1 || columns == 1)) {
-    return copy_matrix<To, From>(from.transposed(), {to.data, columns == 1 ? 0 : to.column, 1},
-                                 columns, rows);
+    from = {from.data, from.column, from.row}, to = {to.data, columns == 1 ? 0 : to.column, 1};
+    std::swap(rows, columns);
   }
   if (to.column == 1) {
     if (from.column == 1) return copy_rows<1>(from, to, rows, columns);

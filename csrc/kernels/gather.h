@@ -27,13 +27,17 @@ Lattice merge_bands(Lattice l, Index band_stride, Index item_stride) {
   return {.first = l.first, .run = l.size(), .step = l.step};
 }
 
+struct Items {
+  Index begin;
+  Index end;
+};
+
 // Both matrices have a row for each position and a column for each channel.
 template <class Reader>
 void gather_run(const Geometry& g, const Reader& reader,
                 Matrix<const typename Reader::Element> line, Matrix<Real> to, Index first,
-                Index count, Index step) {
-  const Index begin = min(ceil_div(max(-first, 0), step), count);
-  const Index end = clamp(ceil_div(max(g.x.input - first, 0), step), begin, count);
+                Index count, Index step, Items inside) {
+  const auto [begin, end] = inside;
   const auto target = [&](Index i) {
     return Matrix<Real>{to.data + i * to.row, to.row, to.column};
   };
@@ -76,6 +80,16 @@ void gather(const Job& job, const Block& block, const Reader& reader, Real* stag
   const View& input = job.input;
   const BlockStrides& to = job.schedule.staged;
   const Lattice &y = block.y.inputs, x = merge_bands(block.x.inputs, to.x_band, to.x);
+  // The items of a band that lie inside the input. A short line notices these divisions, so those
+  // of the first few bands are made once.
+  constexpr Index kKnownBands = 8;
+  const auto inside = [&](Index band) {
+    const Index first = x.first + band * x.band_step,
+                begin = min(ceil_div(max(-first, 0), x.step), x.run);
+    return Items{begin, clamp(ceil_div(max(g.x.input - first, 0), x.step), begin, x.run)};
+  };
+  Items known[kKnownBands];
+  for (Index band = 0; band < min(x.bands, kKnownBands); ++band) known[band] = inside(band);
   for (Index image = 0; image < block.images; ++image) {
     for (Index y_band = 0; y_band < y.bands; ++y_band) {
       for (Index item = 0; item < y.run; ++item) {
@@ -90,7 +104,8 @@ void gather(const Job& job, const Block& block, const Reader& reader, Real* stag
           } else {
             const auto* line = reader.first + image * input.image + row * input.y;
             gather_run(g, reader, {line, input.x, input.channel}, target,
-                       x.first + x_band * x.band_step, x.run, x.step);
+                       x.first + x_band * x.band_step, x.run, x.step,
+                       x_band < kKnownBands ? known[x_band] : inside(x_band));
           }
         }
       }

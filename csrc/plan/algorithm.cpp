@@ -24,6 +24,9 @@ constexpr double kMaxVariance = 68;
 // A panel of kSumBlock weights stays in L1. With few rows that is not worth more blocks.
 constexpr Index kMinRowsForShortSums = 128;
 
+// With fewer, packing a live weight ahead costs more than cache conflicts do.
+constexpr Index kMinConflictingPositions = 1024;
+
 // Below these the GEMMs are too small to pay for any transform.
 constexpr Index kMinTiledChannels = 8;
 constexpr Index kMinTiledFilters = 8;
@@ -84,8 +87,13 @@ Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs
   if (!a.tiled()) {
     if (g.positions() < kMinRowsForShortSums) a.sum_block = 2 * kSumBlock;
     // Windows that barely overlap share no cache lines, so each line has to be used up at once.
+    // So it is where 2-D windows lie a power of two apart, and all their taps would share L1's
+    // sets.
+    const bool conflicts = g.y.stride > 1 && g.inputs_per_output() == g.taps() && g.taps() > 1 &&
+                           g.channels * g.x.stride % (kPageFloats / 2) == 0 &&
+                           g.positions() >= kMinConflictingPositions;
     a.taps_outermost = packs_ahead && a.sum == Sum::kProducts && !g.transposed &&
-                       g.channels >= kLineFloats && g.inputs_per_output() >= 16;
+                       g.channels >= kLineFloats && (g.inputs_per_output() >= 16 || conflicts);
   }
   a.packs_ahead = packs_ahead;
   a.chunk_channels = g.channels;
