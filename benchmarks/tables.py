@@ -147,7 +147,11 @@ def page(data, commands):
                     models(data["models"]),
                     "models",
                 ),
-                families("Training", "Forward plus backward.", "training"),
+                families(
+                    "Training",
+                    "Forward plus backward. Batch 32 leaves out the larger layers.",
+                    "training",
+                ),
                 families(
                     "int8",
                     "Channels first and last. The fastest is the better of "
