@@ -370,3 +370,11 @@ def test_a_compiled_function_follows_a_changing_scale():
     compiled, x = torch.compile(function, fullgraph=True), levels(torch.uint8, 1, 4, 50)
     for scale in (0.1, 0.2, 0.3):
         assert torch.equal(compiled(x, scale), function(x, scale))
+
+
+@pytest.mark.parametrize("channels", [1, 8])
+@pytest.mark.parametrize("weight_zero_point", [0, -7])
+def test_a_long_kernel_is_exact_on_inputs_that_most_taps_miss(channels, weight_zero_point):
+    inputs = [levels(torch.uint8, 1, channels, 2, length) for length in (1, 40, 2, 5, 9, 1)]
+    weight = levels(torch.int8, 20, channels, 7, 31)
+    assert_a_module_equals_the_formula(inputs, weight, (1, (3, 15), 1, 1), weight_zero_point)
