@@ -116,6 +116,28 @@ def test_few_channels_are_exact_with_any_taps_and_stride(channels, groups, taps,
     assert_a_module_equals_the_formula(inputs, weight, (stride, (1, 0), 1, groups))
 
 
+@pytest.mark.parametrize(("groups", "multiplier"), [(16, 1), (300, 1), (70, 2), (23, 3), (5, 4)])
+@pytest.mark.parametrize(
+    ("kernel", "geometry"),
+    [((3, 3), (2, 1, 1)), ((5, 7), (1, (9, 3), 2)), ((1, 9), (3, (0, 40), 3)), ((6, 1), (1, 0, 1))],
+)
+def test_depthwise_layers_are_exact_with_any_multiplier(groups, multiplier, kernel, geometry):
+    x = levels(torch.int8, 2, groups, 21, 150)
+    inputs = x, x.contiguous(memory_format=torch.channels_last), x[..., 1:7, ::2].view(torch.uint8)
+    weight = levels(torch.int8, groups * multiplier, 1, *kernel)
+    for zero_point in (0, levels(torch.int8, len(weight))):
+        assert_a_module_equals_the_formula(inputs, weight, (*geometry, groups), zero_point)
+
+
+@pytest.mark.parametrize("filters", [1, 3, 200])
+@pytest.mark.parametrize(("channels", "groups"), [(8, 3), (13, 2), (1100, 1)])
+def test_long_rows_are_exact_with_any_number_of_filters(filters, channels, groups):
+    x = levels(torch.uint8, 2, channels * groups, 3, 190)
+    inputs = x, x.contiguous(memory_format=torch.channels_last), x[..., :1, 5:]
+    weight = levels(torch.int8, groups * filters, channels, 1, 3)
+    assert_a_module_equals_the_formula(inputs, weight, (1, (0, 1), 2, groups))
+
+
 @pytest.mark.parametrize("input_dtype", [torch.int8, torch.uint8])
 @pytest.mark.parametrize("weight_dtype", [torch.int8, torch.uint8])
 @pytest.mark.parametrize(("channels", "groups"), [(8000, 1), (24, 24)])

@@ -56,7 +56,7 @@ bool channels_innermost(const View& view, const Axis& x) {
 bool reads_levels(const Problem& p) {
   const View& in = p.input;
   if (in.dtype != Dtype::kByte || in.channel != 1 || p.output.channel != 1) return false;
-  if (p.geometry.depthwise()) return p.geometry.plain_3x3();
+  if (p.geometry.depthwise()) return p.input_repeats == 1;
   const Kernels& int8 = machine().int8;
   return int8.word_channels == 4 && int8.signed_input == p.quantization->input_signed &&
          (p.geometry.channels | in.image | in.y | in.x | reinterpret_cast<std::intptr_t>(in.data)) %
@@ -84,7 +84,7 @@ struct Question {
   Layouts layouts;
   Request request;
   Dtype dtype = Dtype::kFloat32;
-  Index word_taps = 0;  // that would fit; 0 unless in int8
+  std::optional<Int8Request> int8;
   Index threads = 0;
 
   bool operator==(const Question&) const = default;
@@ -109,14 +109,14 @@ const Answer& plan(const Question& q) {
   Answer& answer = answers[hash >> (64 - kSlotBits)];
   if (answer.question != q) {
     const Cpu& cpu = machine(q.dtype).cpu;
-    const Algorithm algorithm = q.word_taps > 0
-                                    ? int8_algorithm(g, q.dtype == Dtype::kByte, q.word_taps)
-                                    : choose_algorithm(g, cpu, q.request);
+    const Algorithm algorithm = q.int8 ? choose_int8_algorithm(g, cpu, q.layouts, *q.int8)
+                                       : choose_algorithm(g, cpu, q.request);
     answer = {q, algorithm, make_schedule(g, algorithm, cpu, q.layouts, q.threads)};
   }
   return answer;
 }
 
+// The planner never asks for bfloat16 kernels that are missing, but static analysis cannot tell.
 const Kernels& kernels_for(const Job& job) {
   const Machine& m = machine(job.input.dtype);
   if (job.algorithm.int8()) return m.int8;
@@ -150,9 +150,11 @@ void pack_and_convolve(const Job& shared, char* scratch, UnitQueue& units) {
 }
 
 Job make_job(Problem p, Request request, Index threads) {
+  const Geometry& g = p.geometry;
   const bool int8 = p.quantization != nullptr;
   // A weight that packing quantizes keeps all its taps, so that its scales do not follow the input.
-  if (request.algorithm <= kIm2colAlgorithm && !(int8 && p.quantization->of_floats)) {
+  if ((g.y.padded() || g.x.padded()) && request.algorithm <= kIm2colAlgorithm &&
+      !(int8 && p.quantization->of_floats)) {
     Problem cut = p;
     drop_idle_taps(cut);
     // With few positions, a live weight is read faster whole, unless whole lines of it are idle.
@@ -161,16 +163,15 @@ Job make_job(Problem p, Request request, Index threads) {
       p = cut;
   }
   normalise(p);
+  if (p.input.dtype == Dtype::kByte && suits_byte_stencil(g, machine().cpu)) split_multiplier(p);
   const Index channels = p.geometry.channels;
   const Layouts layouts = layouts_of(p);
-  Index word_taps = 0;
+  std::optional<Int8Request> in_int8;
   if (int8) {
     p.geometry = in_words(p.geometry, machine().cpu);
-    // The sums of inputs that weight zero points need would take in the spare taps.
-    word_taps =
-        p.quantization->weight_zero_points ? 1 : max(machine().cpu.word_channels / channels, 1);
+    in_int8 = {channels, p.quantization->weight_zero_points != nullptr, request.frozen};
   }
-  const Answer& answer = plan({p.geometry, layouts, request, p.input.dtype, word_taps, threads});
+  const Answer& answer = plan({p.geometry, layouts, request, p.input.dtype, in_int8, threads});
   return {p, answer.algorithm, answer.schedule, channels};
 }
 
@@ -181,13 +182,15 @@ const Machine& machine(Dtype dtype) {
   return machines[dtype == Dtype::kFloat64];
 }
 
-std::vector<Job> make_jobs(const Problem& problem, Request request, Index threads) {
-  if (!problem.geometry.transposed) return {make_job(problem, request, threads)};
-  std::vector<Job> jobs;
-  for (const Problem& part : split_transposed(problem, machine(problem.input.dtype).cpu)) {
-    jobs.push_back(make_job(part, part.geometry.channels > 0 ? request : Request{}, threads));
-  }
-  return jobs;
+void for_each_job(const Problem& problem, Request request, Index threads,
+                  const std::function<void(Job&)>& body) {
+  const auto visit = [&](const Problem& part, Request part_request) {
+    Job job = make_job(part, part_request, threads);
+    body(job);
+  };
+  if (!problem.geometry.transposed) return visit(problem, request);
+  for (const Problem& part : split_transposed(problem, machine(problem.input.dtype).cpu))
+    visit(part, part.geometry.channels > 0 ? request : Request{});
 }
 
 void run_job(Job& job, PackedForms* forms, ThreadPool pool) {

@@ -22,7 +22,8 @@ const Machine& machine(Dtype dtype = Dtype::kFloat32);
 
 // Reads the problem's strides, but none of its data. Only a transposed convolution has several
 // jobs.
-std::vector<Job> make_jobs(const Problem& problem, Request request, Index threads);
+void for_each_job(const Problem& problem, Request request, Index threads,
+                  const std::function<void(Job&)>& body);
 
 // `forms` keeps the packed weights of a frozen layer. It is null for a live one.
 void run_job(Job& job, PackedForms* forms, ThreadPool pool);

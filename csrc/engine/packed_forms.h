@@ -39,7 +39,7 @@ class PackedForms {
                   a.tiled() * g.x.stride,
                   static_cast<Index>(a.sum),
                   a.taps_outermost,
-                  a.word_taps,
+                  a.word_taps * 2 + a.words_down,
                   static_cast<Index>(s.lanes),
                   s.slab_groups,
                   job.quantization ? static_cast<Index>(job.quantization->fingerprint) : 0};

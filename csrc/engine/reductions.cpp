@@ -52,8 +52,6 @@ void reverse_taps(View& weight, Index View::* stride, Index taps) {
   weight.*stride = -(weight.*stride);
 }
 
-Index floor_div(Index a, Index b) { return a / b - (a % b < 0); }
-
 struct AxisOf {
   Axis Geometry::* axis;
   Index View::* stride;
@@ -63,7 +61,8 @@ constexpr AxisOf kY{&Geometry::y, &View::y, &Problem::y_phases},
     kX{&Geometry::x, &View::x, &Problem::x_phases};
 
 // Tap t sends input i to output i * stride + t * dilation - padding. Taps that are `period` apart
-// reach the same outputs, so each of the first `period` taps starts a phase.
+// reach the same outputs, so each of the first `period` taps starts a phase. The floor of 1
+// never binds, and is there for static analysis.
 Index period(const Axis& axis) {
   return max(axis.stride / std::gcd(axis.stride, axis.dilation), 1);
 }
@@ -108,6 +107,12 @@ void normalise(Problem& p) {
   lengthen_x(p);
   // A panel of groups steps over them as over filters.
   if (p.geometry.filters == 1) p.weight.image = p.weight_group;
+}
+
+void split_multiplier(Problem& p) {
+  p.input_repeats = std::exchange(p.geometry.filters, 1);
+  p.geometry.groups *= p.input_repeats;
+  p.weight_group = p.weight.image;
 }
 
 void drop_idle_taps(Problem& p) {

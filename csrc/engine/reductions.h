@@ -10,6 +10,9 @@ namespace im2col {
 // Gives a problem at least one channel, and makes x its long axis.
 void normalise(Problem& problem);
 
+// Gives each filter of a depthwise layer a group of its own.
+void split_multiplier(Problem& problem);
+
 // Leaves out the taps at either end of a kernel that only ever meet zero padding.
 void drop_idle_taps(Problem& problem);
 

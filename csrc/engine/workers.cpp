@@ -53,7 +53,10 @@ void run_units(Kernel kernel, const Job& job, Index units, ThreadPool pool) {
   std::vector<Buffer>& scratch = kept_scratch;  // the workers must see this thread's
   const Index workers = min(job.schedule.threads, units);
   scratch.resize(max(workers, std::ssize(scratch)));
-  std::vector<Share> shares(workers);
+  // An aligned allocation takes as long as a small layer.
+  Share lone;
+  std::vector<Share> several(workers > 1 ? workers : 0);
+  const std::span<Share> shares = workers > 1 ? several : std::span(&lone, 1);
   for (Index i = 0; i < workers; ++i) {
     scratch[i].reserve(max(job.schedule.workspace.bytes, kMinScratchBytes));
     const Index begin = units * i / workers, end = units * (i + 1) / workers;

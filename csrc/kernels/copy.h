@@ -182,7 +182,6 @@ void copy_transposing(Matrix<const From> from, Matrix<To> to, Index rows, Index 
   }
 }
 
-// To bytes, it copies the low byte of each float's bits.
 template <class To = Real, class From = Real>
 void copy_matrix(Matrix<const std::type_identity_t<From>> from, Matrix<std::type_identity_t<To>> to,
                  Index rows, Index columns) {
@@ -258,13 +257,9 @@ IM2COL_INLINE void read(const View& view, Region from, Matrix<Real> to, Index ro
 
 IM2COL_INLINE void write(Matrix<const Real> from, const View& view, Region to, Index rows,
                          Index columns) {
-  const auto as = [&]<class T>(T) IM2COL_LAMBDA {
+  with_element(view.dtype, [&]<class T>(T) IM2COL_LAMBDA {
     copy_matrix<T>(from, {view.at<T>(to.offset), to.row, to.column}, rows, columns);
-  };
-#ifndef IM2COL_FLOAT64
-  if (view.dtype == Dtype::kByte) return as(std::uint8_t{});
-#endif
-  with_element(view.dtype, as);
+  });
 }
 
 }  // namespace

@@ -48,23 +48,14 @@ class DepthwiseDriver {
       const bool finishes = in_place && epilogue.is_light();
       const Finish finish =
           finishes ? epilogue.in_registers(first_output(job_, block, panel)) : Finish{};
-
-      constexpr Real kZeros[kLanes] = {};
-      slide(block, filters, bias, result, to, kZeros,
-            [=](auto& sums, Index group, Index offset, Index pitch, Index lanes) IM2COL_LAMBDA {
-              if (finishes) finish.apply(sums, group, offset, pitch, lanes);
-              unroll<sizeof sums / sizeof(Vec)>([&](auto i) IM2COL_LAMBDA {
-                Real* row = result + offset + i * pitch;
-
-                lanes == kLanes ? store(row, sums[i][0]) : store_first(row, sums[i][0], lanes);
-              });
-            });
+      slide(make_stencil(block, filters, bias, to), block.images, result, to.image,
+            finishes ? &finish : nullptr);
       if (finishes) return;
     }
     deliver(job_, scratch_, block, panel, block.groups, result, to);
   }
 
- protected:
+ private:
   BlockStrides result_strides(const Block& block) const {
     BlockStrides strides = block.output_rows(by_group_ ? s_.result_pitch : 1);
     if (!by_group_) strides.channel = s_.result_pitch;
@@ -91,24 +82,15 @@ class DepthwiseDriver {
                      });
   }
 
-  template <class T>
-  static Real* moved(const void* data, Index elements) {
-    return reinterpret_cast<Real*>(View{data}.at<T>(elements));
-  }
-
-  template <class T, class Put>
-  void slide(const Block& block, const Real* weights, const Real* bias, const void* result,
-             const BlockStrides& to, const T* zeros, Put put) const {
-    const Stencil whole = make_stencil(block, weights, bias, to);
-    for (Index image = 0; image < block.images; ++image) {
+  void slide(const Stencil& whole, Index images, Real* result, Index image_step,
+             const Finish* finish) const {
+    for (Index image = 0; image < images; ++image) {
       for_each_undilated(whole, [&](Stencil s, Index input, Index output) {
-        s.input = moved<T>(input_, image * strides_.image + input);
-        s.output = moved<T>(result, image * to.image + output);
-        const auto put_here = [=, first = image * to.image + output](
-                                  auto& sums, Index group, Index offset, Index pitch, Index lanes)
-                                  IM2COL_LAMBDA { put(sums, group, first + offset, pitch, lanes); };
-        g_.x.stride == 1 ? run_3x3_by_group<1>(s, zeros, put_here)
-                         : run_3x3_by_group<2>(s, zeros, put_here);
+        s.input = input_ + image * strides_.image + input;
+        s.output = result + image * image_step + output;
+        Finish here = finish ? *finish : Finish{};
+        if (here.residual != nullptr) here.residual += s.output - result;
+        (g_.x.stride == 1 ? run_3x3_by_group<1> : run_3x3_by_group<2>)(s, finish ? &here : nullptr);
       });
     }
   }
@@ -144,15 +126,13 @@ class DepthwiseDriver {
   StencilAxis window(const Axis& axis, const Extent& extent, Index step, const Index* taps,
                      Index weight_step, Index output_step) const {
     constexpr Index kEndless = std::numeric_limits<Index>::max() / 2;
-    // Staged zeros can be skipped too.
-    const bool skips = !s_.gathers || (by_group_ && g_.padding_mode == PaddingMode::kZeros &&
-                                       job_.quantization == nullptr);
+
     return {.outputs = extent.tiles,
             .kernel = axis.kernel,
-            .first = skips ? extent.inputs.first : 0,
+            .first = s_.skips_padding ? extent.inputs.first : 0,
             .stride = axis.stride,
             .dilation = axis.dilation,
-            .end = skips ? axis.input : kEndless,
+            .end = s_.skips_padding ? axis.input : kEndless,
             .step = step,
             .taps = taps,
             .weight_step = weight_step,

@@ -190,7 +190,12 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         addend += addend_pitch;
       });
     }
-    if constexpr (kExact) {
+    if constexpr (kExact && kIndexedB) {
+      if (finish != nullptr) {
+        Math::store_rows(*finish, sums, p, row, column);
+        continue;
+      }
+    } else if constexpr (kExact) {
       if (finish != nullptr && finish->levels != nullptr) {
         Math::store_levels(*finish, sums, reinterpret_cast<std::uint8_t*>(p.c) + row * c_pitch,
                            c_pitch, p.columns);
@@ -201,9 +206,10 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
     unroll<kRows * kVectors>([&](auto i) IM2COL_LAMBDA {
       const V sum = sums[i / kVectors][i % kVectors];
       results[i / kVectors][i % kVectors] =
-          kExact && finish != nullptr ? Math::to_reals(sum) : (Vec)sum;
+          kExact && !kIndexedB && finish != nullptr ? Math::to_reals(sum) : (Vec)sum;
     });
-    if (finish != nullptr) p.finish->apply(results, 0, row * c_pitch, c_pitch, last_lanes);
+    if (!kIndexedB && finish != nullptr)
+      p.finish->apply(results, 0, row * c_pitch, c_pitch, last_lanes);
     Real* c = p.c + row * c_pitch + column;
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
       unroll<kVectors - 1>([&](auto j) IM2COL_LAMBDA { store(c + j * kLanes, results[i][j]); });

@@ -72,7 +72,8 @@ struct Problem {
   View input;
   View weight;
   View output;
-  Index weight_group = 0;  // stride
+  Index weight_group = 0;   // stride
+  Index input_repeats = 1;  // for the byte stencil: neighbouring groups that read one channel
   Phases y_phases;
   Phases x_phases;
   View bias;  // these three may have no data

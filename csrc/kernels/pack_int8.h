@@ -1,8 +1,8 @@
-// Packs a panel of weights as words of signed channels, with taps outermost. A float weight is
+// Packs a panel of weights as words of signed channels, in the order of the sum. A float weight is
 // quantized here, for each filter, after taking on the scales of the input's channels.
 #pragma once
 
-#include "kernels/gemm.h"
+#include "kernels/int8_math.h"
 #include "kernels/pack.h"
 #include "kernels/words.h"
 
@@ -11,10 +11,16 @@ namespace {
 
 constexpr std::uint32_t kChannelMask = (1u << kChannelBits) - 1;
 
+// The place in the sum of one word of one tap.
+Index term_of(const Job& job, Index tap, Index word) {
+  const Geometry& g = job.geometry;
+  return job.algorithm.taps_outermost ? tap * g.channels + word : word * g.taps() + tap;
+}
+
 // Transposes the weight's bytes, a chunk of channels at a time, and then joins them.
-void pack_levels(const Job& job, char* scratch, const Panel& panel) {
+void pack_levels(const Job& job, char* scratch, const Panel& panel, Index pitch) {
   const View& w = job.weight;
-  const Index taps = job.geometry.taps(), pitch = job.schedule.panel_filters;
+  const Index taps = job.geometry.taps();
   const bool all_taps = has_contiguous_filters(job) && kWordChannels * taps <= kTransposedLevels;
   const Index rows = all_taps ? taps : 1,
               chunk = kTransposedLevels / rows / kWordChannels * kWordChannels;
@@ -29,9 +35,9 @@ void pack_levels(const Job& job, char* scratch, const Panel& panel) {
         copy_matrix<float, std::uint8_t>({from, all_taps ? 1 : w.channel, w.image},
                                          {bytes, pitch, 1}, channels * rows, panel.filters);
       }
-      float* to = panel.packed + (tap * job.geometry.channels + first / kWordChannels) * pitch;
+      float* to = panel.packed + term_of(job, tap, first / kWordChannels) * pitch;
       const float* tap_bytes = bytes + tap % rows * pitch;
-      for (Index c = 0; c < channels; c += kWordChannels, to += pitch) {
+      for (Index c = 0; c < channels; c += kWordChannels, to += term_of(job, 0, 1) * pitch) {
         for (Index i = 0; i < panel.filters; i += kLanes) {
           Words word{};
           unroll<kWordChannels>([&](auto k) IM2COL_LAMBDA {
@@ -49,28 +55,28 @@ void pack_levels(const Job& job, char* scratch, const Panel& panel) {
 
 // Writes one filter's column of the panel. `level(offset, channel)` gives a weight as an int8.
 template <class Level>
-IM2COL_INLINE void pack_filter(const Job& job, float* to, Level level) {
+IM2COL_INLINE void pack_filter(const Job& job, float* to, Index pitch, Level level) {
   const Geometry& g = job.geometry;
   const View w = job.weight;
-  const Index channels = job.tensor_channels, pitch = job.schedule.panel_filters;
+  const Index channels = job.tensor_channels;
   for (Index tap = 0; tap < g.taps(); ++tap) {
     const Index offset = tap_offset(job, tap);
-    for (Index c = 0; c < channels; c += kWordChannels, to += pitch) {
+    for (Index c = 0; c < channels; c += kWordChannels) {
       std::uint32_t word = 0;
       for (Index i = 0; i < min(channels - c, kWordChannels); ++i)
         word |= (level(offset + (c + i) * w.channel, c + i) & kChannelMask) << i * kChannelBits;
-      *to = as_float(word);
+      to[term_of(job, tap, c / kWordChannels) * pitch] = as_float(word);
     }
   }
 }
 
 // Returns the filter's scale, which is NaN if a weight is not finite.
-float quantize_filter(const Job& job, Index filter, float* to) {
+float quantize_filter(const Job& job, Index filter, float* to, Index pitch) {
   const float* weights = job.weight.at<float>(filter * job.weight.image);
   const float* multipliers =
       job.quantization->input_multipliers + filter / job.geometry.filters * job.tensor_channels;
   float largest = 0, poison = 0;
-  pack_filter(job, to, [&](Index offset, Index channel) {
+  pack_filter(job, to, pitch, [&](Index offset, Index channel) {
     const float size = __builtin_fabsf(weights[offset] / multipliers[channel]);
     largest = size > largest ? size : largest;
     poison += size * 0;
@@ -78,7 +84,7 @@ float quantize_filter(const Job& job, Index filter, float* to) {
   });
   const float scale = largest / 127 + poison;
   if (!(scale > 0)) return scale;
-  pack_filter(job, to, [&](Index offset, Index channel) {
+  pack_filter(job, to, pitch, [&](Index offset, Index channel) {
     return round_to_integer(
         bounded(splat(weights[offset] / multipliers[channel] / scale), -127, 127))[0];
   });
@@ -107,18 +113,18 @@ void join_taps(const Job& job, const float* from, Index step, Index taps, Index 
   }
 }
 
-void pack_int8_panel(const Job& job, char* scratch, Index group, const Panel& panel) {
+void pack_along_lanes(const Job& job, char* scratch, Index group, const Panel& panel, Index pitch) {
   const Quantization& q = *job.quantization;
   const Schedule& s = job.schedule;
-  const Index pitch = s.panel_filters, depth = job.geometry.depth();
+  const Index depth = job.geometry.depth();
   float *padding_sums = panel.packed + depth * pitch, *scales = padding_sums + pitch;
   fill_matrix({panel.packed + (panel.vectors() - 1) * kLanes, pitch, 1}, depth + kInt8PanelRows,
               kLanes);
   if (q.of_floats) {
     for (Index i = 0; i < panel.filters; ++i)
-      scales[i] = quantize_filter(job, panel.first + i, panel.packed + i);
+      scales[i] = quantize_filter(job, panel.first + i, panel.packed + i, pitch);
   } else {
-    pack_levels(job, scratch, panel);
+    pack_levels(job, scratch, panel, pitch);
   }
 
   // What the input's zero points add to every sum is the sum over a window of padding.
@@ -127,12 +133,13 @@ void pack_int8_panel(const Job& job, char* scratch, Index group, const Panel& pa
   fill_padding_words(job, group, lanewise ? panel.filters : 1, padding);
   for (Index first = 0; first < panel.filters; first += kLanes) {
     Bits sum{};
-    const float* row = panel.packed + first;
+
     for (Index tap = 0; tap < job.geometry.taps(); ++tap) {
-      for (Index word = 0; word < job.geometry.channels; ++word, row += pitch) {
+      for (Index word = 0; word < job.geometry.channels; ++word) {
         const Bits zeros =
             lanewise ? as_bits(load(padding + first)) : Int8Math::broadcast(padding + word);
-        sum = dot(sum, zeros, as_bits(load(row)));
+        sum =
+            dot(sum, zeros, as_bits(load(panel.packed + term_of(job, tap, word) * pitch + first)));
       }
     }
     store(padding_sums + first, as_floats(sum));
@@ -142,6 +149,24 @@ void pack_int8_panel(const Job& job, char* scratch, Index group, const Panel& pa
     join_taps(job, panel.packed + first * pitch, pitch, taps, panel.filters,
               panel.packed + term * pitch);
   });
+}
+
+// With positions along the lanes, each filter is a row: the transpose of the form above.
+void pack_in_rows(const Job& job, char* scratch, Index group, const Panel& panel) {
+  const Schedule& s = job.schedule;
+
+  const Index row = job.geometry.depth() + kInt8PanelRows;
+  Panel part = panel;
+  part.packed = buffer(scratch, s.workspace.matrix);
+  for (Index i = 0; i < min(s.slab_groups, job.geometry.groups - group); ++i) {
+    for (Index done = 0; done < panel.filters; done += kPanelFloats) {
+      const Index first = i * panel.filters + done;
+      part.first = panel.first + first, part.filters = min(panel.filters - done, kPanelFloats);
+      pack_along_lanes(job, scratch, group + i, part, kPanelFloats);
+      copy_matrix({part.packed, 1, kPanelFloats}, {panel.packed + first * row, row, 1},
+                  part.filters, row);
+    }
+  }
 }
 
 }  // namespace

@@ -3,33 +3,20 @@
 // The second sum is made while packing. The third is one more GEMM, against ones.
 #pragma once
 
+#include "kernels/byte_stencil.h"
 #include "kernels/driving.h"
 #include "kernels/filter_lanes.h"
-#include "kernels/pack_int8.h"
+#include "kernels/quantized_positions.h"
 
 namespace im2col {
 namespace {
 
-class QuantizedDriver {
+class QuantizedDriver : WordStaging {
  public:
-  QuantizedDriver(const Job& job, char* scratch)
-      : job_(job),
-        q_(*job.quantization),
-        s_(job.schedule),
-        w_(s_.workspace),
-        scratch_(scratch),
-        lanewise_(s_.lanes == Lanes::kGroups),
-        depth_(job.geometry.depth()) {
-    Index* terms = buffer<Index>(scratch, w_.depth_offsets);
-    fill_input_offsets(job, terms);
-    if (job.algorithm.word_taps == 1) return;
-    tap_step_ = terms[1] - terms[0];
-    depth_ = for_each_joined_term(
-        job, [&](Index term, Index first, Index) { terms[term] = terms[first]; });
-  }
+  QuantizedDriver(const Job& job, char* scratch) : WordStaging(job, scratch) {}
 
   void stage(const Block& block) {
-    input_ = s_.gathers ? gather_words(block) : input_in_place(job_, block);
+    stage_words(block);
     fill_window_offsets(job_, block, buffer<Index>(scratch_, w_.row_offsets));
     if (q_.weight_zero_points != nullptr) sum_inputs(block);
   }
@@ -42,50 +29,19 @@ class QuantizedDriver {
     Product p = product(block, result);
     if (in_place) p.c_pitch = out.x;
     start_sums(panel, p);
-    const Requantizer requantizer(q_);
-    Finish finish{panel.packed + (job_.geometry.depth() + 1) * s_.panel_filters, nullptr};
-    if (q_.of_floats) {
-      float* shift = buffer(scratch_, w_.shift);
-      load_for_filters(job_, job_.bias, panel.first, panel.filters, shift);
-      finish.shift = shift;
-    } else {
-      float* scales = buffer(scratch_, w_.scale);
-      load_for_filters(job_, {.data = q_.scales, .channel = 1}, panel.first, panel.filters, scales);
-      finish = {.scale = scales, .levels = &requantizer};
-    }
+    const Finish finish = make_finish(
+        panel.first, panel.filters, panel.packed + (job_.geometry.depth() + 1) * s_.panel_filters);
     p.finish = &finish;
     multiply_plain(job_, scratch_, panel, panel.packed, p);
 
     const BlockStrides rows = block.output_rows(p.c_pitch);
     if (q_.of_floats) return deliver(job_, scratch_, block, panel, panel.filters, result, rows);
-    if (in_place) return;
-    // Outputs are dense, so this one has channels first.
-    for_each_output_run(job_, block, rows, [&](const OutputRun& run) {
-      transpose_bytes(buffer<std::uint8_t>(scratch_, w_.result + run.buffer), rows.x,
-                      out.at<std::uint8_t>(run.tensor + panel.first * out.channel), out.channel,
-                      run.count, panel.filters);
-    });
+    if (!in_place)
+      scatter_levels(job_, block, panel, panel.filters, buffer<std::uint8_t>(scratch_, w_.result),
+                     rows);
   }
 
  private:
-  const float* gather_words(const Block& block) {
-    if (std::exchange(padding_group_, block.group) != block.group)
-      fill_padding_words(job_, block.group, block.groups, buffer(scratch_, w_.padding));
-    q_.of_floats ? gather_from<float>(block) : gather_from<std::uint8_t>(block);
-    float* staged = buffer(scratch_, w_.staged);
-    const Index taps = job_.algorithm.word_taps;
-    if (taps > 1) join_taps(job_, staged, tap_step_, taps, s_.staged_floats, staged);
-    return staged;
-  }
-
-  template <class T>
-  void gather_from(const Block& block) const {
-    const float* padding = buffer(scratch_, w_.padding);
-    float* staged = buffer(scratch_, w_.staged);
-    if (lanewise_) return gather(job_, block, WordReader<T, 1>(job_, block, padding), staged);
-    gather(job_, block, WordReader<T, kWordChannels>(job_, block, padding), staged);
-  }
-
   Product product(const Block& block, float* sums) const {
     return {.kernels = panel_kernels<Int8Math>(s_),
             .rows = block.outputs(),
@@ -101,18 +57,9 @@ class QuantizedDriver {
     for (float& one : ones) one = as_float(kWordChannels == 4 ? 0x01010101 : 0x00010001);
     Product p = product(block, buffer(scratch_, w_.input_sums));
     p.columns = lanewise_ ? round_up(block.groups, kLanes) : kLanes;
-
-    p.a_depth = buffer<Index>(scratch_, w_.depth_offsets);
+    p.a_depth = terms_;
     p.b = p.prefetch = ones;
     multiply_block(p);
-  }
-
-  // Lanes [first, first + kLanes) of one of the arrays that have a value for each filter.
-  template <class T>
-  static Vec for_filters(const T* values, const Panel& panel, Index first) {
-    if (values == nullptr) return Vec{};
-    return load_first(reinterpret_cast<const float*>(values) + panel.first + first,
-                      min(panel.filters - first, kLanes));
   }
 
   // Gives the product all the terms but the first as its addend.
@@ -123,13 +70,15 @@ class QuantizedDriver {
     const Index rows = q_.weight_zero_points != nullptr ? p.rows : 1;
     float* starts = buffer(scratch_, rows > 1 ? w_.partial : w_.bias);
     p.addend = starts, p.addend_pitch = rows > 1 ? pitch : 0;
-    const std::int32_t shift = kSignedInput ? -128 : 128;
-    const std::uint32_t zero_point = q_.input_zero_point + (input_flip(q_) ? shift : 0);
+    const std::uint32_t zero_point = dot_zero_point(q_);
     const std::uint32_t zeros_sum = zero_point * (job_.tensor_channels * job_.geometry.taps());
+    const float* biases = for_filters(q_.bias, panel.first, panel.filters, w_.bias);
+    const float* weight_zeros =
+        for_filters(q_.weight_zero_points, panel.first, panel.filters, w_.shift);
     for (Index i = 0; i < panel.filters; i += kLanes) {
-      const Words zero_points = (Words)for_filters(q_.weight_zero_points, panel, i);
-      const Words start = (Words)for_filters(q_.bias, panel, i) - (Words)load(padding_sums + i) +
-                          zero_points * zeros_sum;
+      const Words zero_points = (Words)load(weight_zeros + i);
+      const Words start =
+          (Words)load(biases + i) - (Words)load(padding_sums + i) + zero_points * zeros_sum;
       for (Index row = 0; row < rows; ++row) {
         const Words sum = q_.weight_zero_points == nullptr
                               ? Words{}
@@ -139,20 +88,23 @@ class QuantizedDriver {
     }
   }
 
-  const Job& job_;
-  const Quantization& q_;
-  const Schedule& s_;
-  const Workspace& w_;
-  char* scratch_;
-  bool lanewise_;
-  Index depth_;
-  Index tap_step_ = 0;
-  const float* input_ = nullptr;
-  Index padding_group_ = -1;
+  const bool lanewise_ = s_.lanes == Lanes::kGroups;
 };
 
-constexpr Kernels kInt8Kernels{pack<pack_int8_panel>, drive<QuantizedDriver>, spin<Int8Math>,
-                               kWordChannels, kSignedInput};
+void pack_words(const Job& job, char* scratch, Index group, const Panel& panel) {
+  if (job.algorithm.sum == Sum::kByteStencil) return pack_byte_stencil(job, panel);
+  if (job.schedule.lanes == Lanes::kPositions) return pack_in_rows(job, scratch, group, panel);
+  pack_along_lanes(job, scratch, group, panel, job.schedule.panel_filters);
+}
+
+void convolve_words(const Job& job, char* scratch, UnitQueue& units) {
+  if (job.algorithm.sum == Sum::kByteStencil) return drive<ByteStencilDriver>(job, scratch, units);
+  job.schedule.lanes == Lanes::kPositions ? drive<QuantizedPositionDriver>(job, scratch, units)
+                                          : drive<QuantizedDriver>(job, scratch, units);
+}
+
+constexpr Kernels kInt8Kernels{pack<pack_words>, convolve_words, spin<Int8Math>, kWordChannels,
+                               kSignedInput};
 
 }  // namespace
 }  // namespace im2col

@@ -28,7 +28,7 @@ struct StencilAxis {
 // A dilated axis at stride 1 is so many interleaved, undilated ones. This is one of them.
 StencilAxis residue_of(StencilAxis axis, Index residue) {
   const Index d = axis.dilation, position = axis.first + residue;
-  axis.first = position / d - (position % d < 0);
+  axis.first = floor_div(position, d);
   axis.end = ceil_div(axis.end - (position - axis.first * d), d);
   axis.outputs = ceil_div(axis.outputs - residue, d);
   axis.step *= d, axis.output_step *= d, axis.dilation = 1;

@@ -9,9 +9,6 @@
 #include "kernels/position_lanes.h"
 #include "kernels/tiled.h"
 #include "kernels/weight_gradient.h"
-#ifndef IM2COL_FLOAT64
-#include "kernels/quantized_depthwise.h"
-#endif
 
 namespace im2col {
 namespace {
@@ -19,9 +16,7 @@ namespace {
 void pack_panel(const Job& job, char* scratch, Index group, const Panel& panel) {
   const Geometry& g = job.geometry;
   const Algorithm& a = job.algorithm;
-#ifndef IM2COL_FLOAT64
-  if (job.quantization != nullptr) return pack_level_panel(job, scratch, group, panel);
-#endif
+
   if (a.tiled()) return TileWeights(job, scratch, panel).transform(0, g.channels, panel.packed);
   if (job.schedule.lanes == Lanes::kPositions) {
     return pack_filter_rows(job, panel.first,
@@ -34,9 +29,7 @@ void pack_panel(const Job& job, char* scratch, Index group, const Panel& panel) 
 
 void convolve(const Job& job, char* scratch, UnitQueue& units) {
   const Algorithm& a = job.algorithm;
-#ifndef IM2COL_FLOAT64
-  if (job.quantization != nullptr) return drive<QuantizedDepthwiseDriver>(job, scratch, units);
-#endif
+
   if (a.tiled()) return drive<TiledDriver>(job, scratch, units);
   if (a.sum == Sum::kStencil) return drive<DepthwiseDriver>(job, scratch, units);
   if (a.sum == Sum::kDots) return drive<DepthLanesDriver>(job, scratch, units);

@@ -1,11 +1,8 @@
 // Reads an input into words: 32 bits that hold kWordChannels of its channels, in the form that
 // `dot` takes. A depthwise layer has one channel in each word. Channels past the last are zero.
-//
-// dot(sum, a, b) adds to each lane the products of its kWordChannels integers. Those of b are
-// signed. Those of a are signed if kSignedInput, and below 256.
 #pragma once
 
-#include "kernels/epilogue.h"
+#include "kernels/bytes.h"
 #include "kernels/levels.h"
 
 namespace im2col {
@@ -13,41 +10,15 @@ namespace {
 
 constexpr int kChannelBits = 32 / kWordChannels;
 
-// Sums wrap around, so they end up right whenever the final result fits.
-struct Int8Math {
-  using Lanes = Bits;
-  IM2COL_INLINE static Bits broadcast(const float* from) {
-    return Bits{} + __builtin_bit_cast(std::int32_t, *from);
-  }
-  IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, a, b); }
-  IM2COL_INLINE static Bits add(Bits a, Bits b) { return (Bits)((Words)a + (Words)b); }
-  IM2COL_INLINE static Vec to_reals(Bits sums) { return to_floats((Words)sums); }
-
-  template <int kRows, int kVectors>
-  IM2COL_INLINE static void store_levels(const Finish& finish, const Bits (&sums)[kRows][kVectors],
-                                         std::uint8_t* to, Index pitch, Index columns) {
-    const Requantizer requantize = *finish.levels;
-    const float* scales = finish.scale;
-    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-      Bits levels[4] = {};
-      unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
-        levels[j] = requantize((Words)sums[i][j], load(scales + j * kLanes));
-      });
-      const Bits bytes = low_bytes(levels[0], levels[1], levels[2], levels[3]);
-      if (kVectors != 3 && columns == kVectors * kLanes) {
-        __builtin_memcpy(to, &bytes, kVectors * kLanes);
-      } else {
-        store_bytes(to, bytes, columns);
-      }
-      to += pitch;
-    });
-  }
-};
-
 IM2COL_INLINE float as_float(std::uint32_t word) { return __builtin_bit_cast(float, word); }
 
 // Flipping a byte's top bit moves it between int8 and uint8, and its zero point with it.
 std::int32_t input_flip(const Quantization& q) { return q.input_signed != kSignedInput ? 0x80 : 0; }
+
+// The input's zero point, as the dot product reads it.
+std::int32_t dot_zero_point(const Quantization& q) {
+  return q.input_zero_point + (input_flip(q) == 0 ? 0 : kSignedInput ? -128 : 128);
+}
 
 // The words that stand for real zeros, in the groups from `group` on.
 void fill_padding_words(const Job& job, Index group, Index groups, float* words) {
@@ -65,12 +36,6 @@ void fill_padding_words(const Job& job, Index group, Index groups, float* words)
       *words++ = as_float(word);
     }
   }
-}
-
-IM2COL_INLINE Words load_words(const std::uint8_t* from) {
-  Words words;
-  __builtin_memcpy(&words, from, sizeof words);
-  return words;
 }
 
 template <int kRoundUp>
@@ -91,26 +56,35 @@ class WordReader {
   using Element = T;
   const T* first;
 
-  WordReader(const Job& job, const Block& block, const float* padding)
+  WordReader(const Job& job, const Block& block, char* scratch)
       : first(job.input.at<T>(first_input(job, block))),
         channels_(block.groups * job.tensor_channels),
         words_(ceil_div(channels_, kPerWord)),
         flip_(input_flip(*job.quantization)),
-        padding_(padding) {
+        padding_(buffer(scratch, job.schedule.workspace.padding)),
+        turned_(buffer(scratch, job.schedule.workspace.matrix)) {
     if (!kQuantizes) return;
     multipliers_ = job.quantization->input_multipliers + block.group * job.tensor_channels;
     zero_points_ = job.quantization->input_zero_points + block.group * job.tensor_channels;
   }
 
   void copy(Matrix<const T> from, Matrix<float> to, Index positions) const {
-    if (from.column == 1 && channels_ > 1) return copy_along_channels(from, to, positions);
+    if (from.column == 1 && channels_ > 1) {
+      return to.column == 1 || words_ == 1 ? copy_along_channels(from, to, positions)
+                                           : copy_turning(from, to, positions);
+    }
     if (from.row == 1) return copy_along_positions<1>(from, to, positions);
     if (from.row == 2) return copy_along_positions<2>(from, to, positions);
     copy_along_positions<0>(from, to, positions);
   }
 
   void pad(Matrix<float> to, Index positions) const {
-    copy_rows<1, float>({padding_, 0, 1}, to, positions, words_);
+    if (to.row != 1) return copy_rows<1, float>({padding_, 0, 1}, to, positions, words_);
+    for (Index word = 0; word < words_; ++word, to.data += to.column) {
+      for (Index i = 0; i < positions; i += kLanes)
+        store_first(to.data + i, as_floats(splat_bits(padding_ + word)),
+                    min(positions - i, kLanes));
+    }
   }
 
  private:
@@ -173,10 +147,24 @@ class WordReader {
     }
   }
 
-  // Joins channels into words with positions along the lanes, and then transposes the words.
-  // A kStep of 0 stands for any distance between positions.
+  // From channels last to positions along the lanes.
+  void copy_turning(Matrix<const T> from, Matrix<float> to, Index positions) const {
+    for (Index begin = 0; begin < positions; begin += kTransposedPositions) {
+      const Index count = min(positions - begin, kTransposedPositions);
+      copy_along_channels({from.data + begin * from.row, from.row, 1}, {turned_, words_, 1}, count);
+      copy_matrix({turned_, words_, 1}, {to.data + begin, 1, to.column}, count, words_);
+    }
+  }
+
+  // Joins channels into words with positions along the lanes, and then transposes the words if
+  // `to` has channels innermost. A kStep of 0 stands for any distance between positions.
   template <int kStep>
   void copy_along_positions(Matrix<const T> from, Matrix<float> to, Index positions) const {
+    if (to.row == 1) {
+      for (Index word = 0; word < words_; ++word)
+        join<kStep>(from.data, from, word * kPerWord, positions, to.data + word * to.column);
+      return;
+    }
     constexpr Index kChunk = 256, kPitch = odd_pitch(kChunk);
     alignas(kLineBytes) float joined[kLanes * kPitch];
     for (Index word = 0; word < words_; word += kLanes) {
@@ -208,8 +196,7 @@ class WordReader {
       }
     });
     data += channel * from.column;
-    for (Index first = 0; first < count; first += kLanes, data += kLanes * from.row) {
-      const Index lanes = min(count - first, kLanes);
+    const auto join_vector = [&](Index lanes, Index present) IM2COL_LAMBDA {
       Words word = flips;
       unroll<kPerWord>([&](auto i) IM2COL_LAMBDA {
         if (i >= present) return;
@@ -225,14 +212,18 @@ class WordReader {
         word ^= (Words)(kQuantizes ? quantize(x, multipliers[i], zero_points[i]) : as_bits(x))
                 << i * kChannelBits;
       });
-      store(to + first, (Vec)word);
-    }
+      store_first(to, (Vec)word, lanes);
+      data += kLanes * from.row, to += kLanes;
+    };
+    for (; present == kPerWord && count >= kLanes; count -= kLanes) join_vector(kLanes, kPerWord);
+    for (; count > 0; count -= kLanes) join_vector(min(count, kLanes), present);
   }
 
   Index channels_;
   Index words_;
   std::int32_t flip_;
   const float* padding_;
+  float* turned_;
   const float* multipliers_ = nullptr;
   const float* zero_points_ = nullptr;
 };

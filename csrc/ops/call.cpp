@@ -140,8 +140,8 @@ Tensor Call::run(Request request, const std::optional<Tensor>& snapshot,
 
   const auto forms = snapshot ? packed_forms(*snapshot, weight_) : nullptr;
   request.frozen = forms != nullptr;
-  for (Job& job : make_jobs(problem, request, thread_count()))
-    run_job(job, forms.get(), run_on_torch_threads);
+  for_each_job(problem, request, thread_count(),
+               [&](Job& job) { run_job(job, forms.get(), run_on_torch_threads); });
   return output;
 }
 

@@ -31,15 +31,15 @@ py::dict plan(const List& input, const List& weight, const std::optional<List>& 
   Algorithm main;
   double plain = 0, done = 0, most = 0;
   Index workspace = 0, packed = 0;
-  for (const Job& job :
-       problem.geometry.batch > 0 ? make_jobs(problem, request, 1) : std::vector<Job>()) {
+  const auto count = [&](const Job& job) {
     const double products = multiplications(job.geometry, {});
     if (products > most) most = products, main = job.algorithm;
     plain += products;
     done += multiplications(job.geometry, job.algorithm);
     workspace = max(workspace, job.schedule.workspace.bytes);
     packed += job.schedule.packed_floats() * machine(dtype).cpu.real_bytes;
-  }
+  };
+  if (problem.geometry.batch > 0) for_each_job(problem, request, 1, count);
   return py::dict("output_shape"_a = py::tuple(py::cast(output)), "algorithm"_a = describe(main),
                   "instruction_set"_a = machine().instruction_set, "workspace_bytes"_a = workspace,
                   "packed_bytes"_a = packed, "multiplications"_a = py::int_(py::float_(done)),

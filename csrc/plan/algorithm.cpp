@@ -1,5 +1,7 @@
 #include "plan/algorithm.h"
 
+#include <numeric>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -205,18 +207,56 @@ Geometry in_words(const Geometry& geometry, const Cpu& cpu) {
   Geometry g = geometry;
   g.channels = ceil_div(g.channels, cpu.word_channels);
   g.shares_words = geometry.channels > 1;
+  g.spare_channels = g.shares_words && geometry.channels % cpu.word_channels != 0;
   return g;
 }
 
-Algorithm int8_algorithm(const Geometry& g, bool of_bytes, Index word_taps) {
-  if (of_bytes && g.depthwise() && g.taps() <= kMaxStencilTaps)
-    return {.sum_block = g.taps(), .sum = Sum::kStencil, .packs_ahead = true};
+WordWindow::WordWindow(const Geometry& g, const Algorithm& a)
+    : lines(ceil_div(g.y.kernel, a.words_down ? a.word_taps : 1)),
+      columns(ceil_div(g.x.kernel, a.words_down ? 1 : a.word_taps)) {
+  const Index distance = columns == 1 ? 0 : g.x.dilation * (a.words_down ? 1 : a.word_taps);
+  step = std::gcd(g.x.stride, distance);
+  column_items = distance / step, output_items = g.x.stride / step;
+}
+
+bool suits_byte_stencil(const Geometry& g, const Cpu& cpu) {
+  // It stages all that lies between the taps.
+  constexpr Index kMaxRows = 64, kMaxColumns = 256, kMaxMultiplier = 4;
+  return g.channels == 1 && !g.shares_words && g.filters <= kMaxMultiplier &&
+         g.groups * g.filters >= cpu.lanes && g.y.stride + g.y.kernel * g.y.dilation <= kMaxRows &&
+         g.x.stride + g.x.kernel * g.x.dilation <= kMaxColumns;
+}
+
+Algorithm choose_int8_algorithm(const Geometry& g, const Cpu& cpu, const Layouts& layouts,
+                                Int8Request request) {
+  if (layouts.of_levels && g.depthwise() && suits_byte_stencil(g, cpu)) {
+    const Algorithm across{.sum_block = 1,
+                           .sum = Sum::kByteStencil,
+                           .word_taps = cpu.word_channels,
+                           .packs_ahead = true};
+    Algorithm down = across;
+    down.words_down = true;
+    const auto cost = [&](const Algorithm& a) {
+      const WordWindow window(g, a);
+      return window.terms() + 2 * window.lines * window.output_items;
+    };
+    return cost(down) <= cost(across) ? down : across;
+  }
   // Integer sums are exact in any order, so their blocks only have to suit the cache.
-  return {.sum_block = even_piece(g.depth(), 2 * kSumBlock),
-          .taps_outermost = true,
-          .sum = Sum::kInt8,
-          .word_taps = g.x.dilation == 1 && !g.depthwise() ? min(word_taps, g.x.kernel) : 1,
-          .packs_ahead = true};
+  Algorithm by_filter{.sum_block = even_piece(g.depth(), 2 * kSumBlock),
+                      .taps_outermost = true,
+                      .sum = Sum::kInt8,
+                      .packs_ahead = true};
+  // These need sums of the inputs, which only that driver makes, and which spare taps would spoil.
+  if (request.weight_zero_points) return by_filter;
+  by_filter.word_taps = clamp(cpu.word_channels / request.channels, 1, g.x.kernel);
+  Algorithm by_position = by_filter;
+  by_position.taps_outermost = false;
+
+  return estimate_int8_cycles(g, by_position, cpu, layouts, request.frozen) <
+                 estimate_int8_cycles(g, by_filter, cpu, layouts, request.frozen)
+             ? by_position
+             : by_filter;
 }
 
 Index tile_count(const Axis& axis, const AxisTiling& t) {

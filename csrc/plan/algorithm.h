@@ -41,11 +41,12 @@ constexpr Index kMaxShortPositions = 32;
 
 // How an output's plain sum is made.
 enum class Sum {
-  kProducts,  // by the GEMM
-  kBfloat16,  // by the GEMM, from pairs of channels that are rounded to bfloat16
-  kInt8,      // by the GEMM, from words of int8 channels
-  kStencil,   // by the depthwise kernel: column by column of the window
-  kDots,      // with the terms along the lanes, for a few positions
+  kProducts,     // by the GEMM
+  kBfloat16,     // by the GEMM, from pairs of channels that are rounded to bfloat16
+  kInt8,         // by the GEMM, from words of int8 channels
+  kStencil,      // by the depthwise kernel: column by column of the window
+  kByteStencil,  // by the int8 depthwise kernel
+  kDots,         // with the terms along the lanes, for a few positions
 };
 
 struct Algorithm {
@@ -57,13 +58,30 @@ struct Algorithm {
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
   Sum sum = Sum::kProducts;
   Index word_taps = 1;       // int8: neighbouring taps share a word, if the channels leave room
+  bool words_down = false;   // the byte stencil's taps that share a word lie in a column, not a row
   bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
 
-  IM2COL_INLINE bool int8() const { return sum == Sum::kInt8; }
+  IM2COL_INLINE bool int8() const { return sum == Sum::kInt8 || sum == Sum::kByteStencil; }
   IM2COL_INLINE bool tiled() const { return y.tile != kNoTile || x.tile != kNoTile; }
   IM2COL_INLINE Index points() const { return y.points * x.points; }
   IM2COL_INLINE Index slices() const { return y.slices * x.slices; }
   bool operator==(const Algorithm&) const = default;
+};
+
+// The byte stencil's kernel, in words. Each of its lines reads one zipped line of the input.
+struct WordWindow {
+  Index lines;
+  Index columns;
+  Index step;          // input positions between the items of a zipped line
+  Index column_items;  // between columns
+  Index output_items;
+
+  WordWindow(const Geometry& geometry, const Algorithm& algorithm);
+  IM2COL_INLINE Index terms() const { return lines * columns; }
+  IM2COL_INLINE Index rows() const { return 2 * terms() + 2; }  // of the packed weight
+  IM2COL_INLINE Index items(Index outputs) const {
+    return (outputs - 1) * output_items + (columns - 1) * column_items + 1;
+  }
 };
 
 // What the caller asks for: one of these two, or `force_tiles`.
@@ -91,8 +109,23 @@ Algorithm choose_gradient_algorithm(const Geometry& geometry, const Cpu& cpu, In
 
 // In int8 the GEMM's elements are 32-bit words of several channels. This counts those instead.
 Geometry in_words(const Geometry& geometry, const Cpu& cpu);
-// With bytes in and out, a depthwise layer is exact in floats too.
-Algorithm int8_algorithm(const Geometry& in_words, bool of_bytes, Index word_taps = 1);
+
+// Whether the byte stencil takes this layer, with a group for each filter.
+bool suits_byte_stencil(const Geometry& geometry, const Cpu& cpu);
+
+struct Int8Request {
+  Index channels = 1;  // of each group, before they are joined into words
+  bool weight_zero_points = false;
+  bool frozen = true;
+
+  bool operator==(const Int8Request&) const = default;
+};
+
+// Integer sums have the same bits in any order, so this choice may follow the layouts. Filters lie
+// along the lanes if taps are outermost, and positions if not.
+struct Layouts;
+Algorithm choose_int8_algorithm(const Geometry& in_words, const Cpu& cpu, const Layouts& layouts,
+                                Int8Request request);
 
 // Tiles along one axis, counting the partial ones.
 Index tile_count(const Axis& axis, const AxisTiling& tiling);

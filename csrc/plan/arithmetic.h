@@ -16,6 +16,7 @@ IM2COL_INLINE constexpr Index clamp(Index a, Index low, Index high) {
   return min(max(a, low), high);
 }
 IM2COL_INLINE constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+IM2COL_INLINE constexpr Index floor_div(Index a, Index b) { return a / b - (a % b < 0); }
 IM2COL_INLINE constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
 // The size that cuts `total` into as few pieces as `limit` does, but evenly.

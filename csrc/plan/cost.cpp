@@ -42,6 +42,12 @@ constexpr double kStencil3x3 = 7;
 constexpr double kStagedPlane = 4.5;  // a transposition to or from L2
 constexpr double kGatheredLine = 3;
 
+// int8, in cycles for each vector of words, unless it says otherwise.
+constexpr double kJoinLevels = 3;
+constexpr double kPickedWords = 60;     // from positions that no shuffle reaches
+constexpr double kTransposeLevels = 5;  // for each vector of bytes
+constexpr double kWordLine = 12;        // for each line of the input
+
 // Bytes per cycle. A weight is assumed to come from the last cache up to kCachedBytes.
 constexpr double kL2Rate = 48;
 constexpr double kL3Rate = 20;
@@ -115,28 +121,34 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
   return cycles + overlapped(gemm, blocks * read) + (frozen ? 0 : packing_cycles(g, a, cpu) + read);
 }
 
+// With positions along the lanes, rows are multiplied with the columns that their windows overhang.
+Index overhang(const Geometry& g) {
+  return min((g.x.kernel - 1) * g.x.dilation / g.x.stride, g.x.output);
+}
+
+double position_vectors(const Geometry& g, const Cpu& cpu) {
+  return g.batch * g.groups *
+         vectors((g.y.output - 1) * overhang(g) + g.y.output * g.x.output, cpu);
+}
+
 double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu,
                                   Layouts layouts) {
-  // Rows are multiplied with the columns that their windows overhang.
-  const Index overhang = min((g.x.kernel - 1) * g.x.dilation / g.x.stride, g.x.output);
-  const double position_vectors =
-      g.batch * g.groups * vectors((g.y.output - 1) * overhang + g.y.output * g.x.output, cpu);
+  const double columns = position_vectors(g, cpu);
   const bool strided_loads = g.x.stride > 2 && !layouts.input_channels_last;
   const bool gathers = needs_gather(g, a, cpu, Lanes::kPositions, layouts);
-  const double input_vectors = gathers * position_vectors * g.channels * g.inputs_per_output() *
-                               (strided_loads ? cpu.lanes / 2 : 1);
+  const double input_vectors =
+      gathers * columns * g.channels * g.inputs_per_output() * (strided_loads ? cpu.lanes / 2 : 1);
   const bool straddles = g.taps() > 1 || (!gathers && layouts.input_row_stride % cpu.lanes != 0);
   const bool spills = g.channels > kL1PanelRows;
   // With few filters, loading the input takes longer than multiplying it.
-  const double gemm = position_vectors * g.depth() * std::max(g.filters * kFma, 1.) *
+  const double gemm = columns * g.depth() * std::max(g.filters * kFma, 1.) *
                       (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) *
                       (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) *
                       (spills ? kSpilledPanel : 1) *
                       (g.depth() > kL1PanelRows && straddles ? kStraddlingPanel : 1);
-  const bool copies_output = g.y.output > 1 && overhang > 0;
+  const bool copies_output = g.y.output > 1 && overhang(g) > 0;
   return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g, cpu), cpu)) +
-         move_cycles(input_vectors, position_vectors * g.filters,
-                     layouts.input_channels_last || spills,
+         move_cycles(input_vectors, columns * g.filters, layouts.input_channels_last || spills,
                      layouts.output_channels_last || copies_output || g.phases() > 1);
 }
 
@@ -194,20 +206,66 @@ double estimate_gradient_cycles(const Geometry& g, const Algorithm& a, const Cpu
   return cycles_with_filter_lanes(g, a, cpu, false, kChannelsFirst);
 }
 
+double estimate_int8_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts,
+                            bool frozen) {
+  const double positions = static_cast<double>(g.positions()) * g.groups;
+  const double depth = g.channels * g.y.kernel * ceil_div(g.x.kernel, a.word_taps);
+  // With no 8-bit dot product, each step is a multiply and an add.
+  const double dot = cpu.word_channels == 2 ? 1.5 * kFma : kFma;
+  const double join =
+      layouts.of_levels ? kJoinLevels : (g.shares_words ? cpu.word_channels : 1) * kConvert;
+  const double weights = read_cycles(plain_weight_bytes(g, cpu), cpu);
+  const double turning_output =
+      positions * (layouts.of_levels ? ceil_div(g.filters, 4 * cpu.lanes) * kTransposeLevels
+                                     : vectors(g.filters, cpu) * kTranspose);
+  const bool last = layouts.input_channels_last;
+  if (a.taps_outermost) {
+    const Index groups = g.depthwise() ? g.groups : 1, lanes = groups * g.filters;
+    const double words = 1. * groups * g.channels / cpu.lanes,
+                 whole = vectors(groups * g.channels, cpu);
+    const double staging = !needs_gather(g, a, cpu, Lanes::kFilters, layouts) ? 0
+                           : !last
+                               ? words * join + (words < whole / 2 ? 4 * words : whole) * kTranspose
+                               : (layouts.of_levels ? whole * kCopy : words * join) +
+                                     (groups < g.groups ? kWordLine : 0);
+    const double gemm =
+        positions / groups * vectors(lanes, cpu) *
+        (depth * dot * (lanes <= cpu.lanes || groups > 1 ? kLoneVector : 1) + kConvert);
+    return overlapped(gemm, weights) + positions / groups * g.inputs_per_output() * staging +
+           !layouts.output_channels_last * turning_output / groups *
+               (groups > 1 ? vectors(groups, cpu) : 1);
+  }
+  const double columns = position_vectors(g, cpu);
+  const double gemm = columns * (depth * std::max(g.filters * dot, 1.) *
+                                     (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) +
+                                 g.filters * kConvert);
+  const Index bands = g.x.stride > 1 && a.word_taps > 1 ? g.x.kernel : min(g.x.stride, g.x.kernel);
+  const double lines = static_cast<double>(g.batch) * g.groups * g.y.output;
+  const double word =
+      last ? (g.x.stride > 1 && g.channels == 1 ? kPickedWords
+                                                : (layouts.of_levels ? kCopy : join) + kTranspose)
+      : g.x.stride > 2 ? kPickedWords
+                       : join * g.x.stride;
+  const double staging = bands * min(g.y.stride, g.y.kernel) * g.channels *
+                         (columns * word + (g.taps() * g.x.stride == 1 ? 0 : lines * kWordLine));
+  const double leaving = layouts.output_channels_last ? turning_output
+                         : g.y.output > 1 && g.x.kernel > g.x.stride
+                             ? lines * g.filters * vectors(g.x.output, cpu) * kCopy
+                             : 0;
+  return overlapped(gemm, g.batch * weights) + staging + leaving +
+         !frozen * g.groups * vectors(g.filters, cpu) * g.depth() * kTranspose;
+}
+
 double estimate_int8_cycles(const Geometry& g, const Cpu& cpu) {
   const Geometry words = in_words(g, cpu);
-  const Algorithm a = int8_algorithm(words, false);
-  const double conversions =
-      static_cast<double>(g.positions()) * g.groups * kConvert *
-      (g.inputs_per_output() * vectors(g.channels, cpu) + vectors(g.filters, cpu));
-  // With no 8-bit dot product, each step is a multiply and an add.
-  const double adds = cpu.word_channels == 2 ? gemm_cycles(words, a, cpu) / 2 : 0;
-  return cycles_with_filter_lanes(words, a, cpu, true, {}) + conversions + adds;
+  const Algorithm a = choose_int8_algorithm(words, cpu, kChannelsFirst, {g.channels});
+  return estimate_int8_cycles(words, a, cpu, kChannelsFirst, true);
 }
 
 Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts) {
   if (a.tiled() || a.sum == Sum::kBfloat16) return Lanes::kFilters;
   if (a.sum == Sum::kDots) return Lanes::kDepth;
+  if (a.sum == Sum::kInt8 && !a.taps_outermost) return Lanes::kPositions;
   if (a.int8()) return g.depthwise() ? Lanes::kGroups : Lanes::kFilters;
   if (g.depthwise() && 2 * g.groups >= cpu.lanes &&
       (layouts.input_channels_last || layouts.output_channels_last ||

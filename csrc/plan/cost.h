@@ -14,6 +14,9 @@ double estimate_cycles(const Geometry& geometry, const Algorithm& algorithm, con
 double estimate_gradient_cycles(const Geometry& geometry, const Algorithm& algorithm,
                                 const Cpu& cpu);
 
+double estimate_int8_cycles(const Geometry& in_words, const Algorithm& algorithm, const Cpu& cpu,
+                            Layouts layouts, bool frozen);
+
 // For a frozen layer that quantizes its float input and dequantizes its output.
 double estimate_int8_cycles(const Geometry& geometry, const Cpu& cpu);
 

@@ -50,7 +50,8 @@ struct Geometry {
   Axis y;
   Axis x;
   PaddingMode padding_mode = PaddingMode::kZeros;
-  bool shares_words = false;  // each of `channels` is a word of several int8 channels
+  bool shares_words = false;    // each of `channels` is a word of several int8 channels
+  bool spare_channels = false;  // and the last word of a group is not full
   // A part of a transposed convolution: its weight has the filters inside the channels.
   bool transposed = false;
 

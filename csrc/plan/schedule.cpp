@@ -22,6 +22,8 @@ constexpr Index kMaxStoreBoundDepth = 64;
 // With groups along the lanes: enough that the halo is small, few enough to stay in L2.
 constexpr Index kDepthwiseBlockInputs = 1024;
 constexpr Index kMaxMemoryBoundTaps = 16, kWideSlabGroups = 256;
+// The byte stencil's zipped lines stay in L1.
+constexpr Index kZippedBytes = 16 << 10;
 // A stencil that copies nothing has units of about this many outputs.
 constexpr Index kStencilUnitOutputs = 16384;
 // Dot products take filters in register tiles, whose heights all divide this.
@@ -49,10 +51,12 @@ void stage_densely(AxisSchedule& s, const Axis& axis, Index outputs) {
 
 // The same positions sorted by phase, so that neighbouring outputs read neighbouring items. If the
 // taps lie far apart, each one gets a band: that is im2col in its textbook form.
-void stage_by_phase(AxisSchedule& s, const Axis& axis, Index outputs) {
+void stage_by_phase(AxisSchedule& s, const Axis& axis, Index outputs, bool joins_taps) {
   const Index common = std::gcd(axis.stride, axis.dilation);
   s.tap_shift = axis.dilation / common;
   s.phases = s.tap_shift > outputs ? axis.kernel : min(axis.stride / common, axis.kernel);
+  // Taps that share a word must lie evenly spaced.
+  if (joins_taps && s.phases > 1) s.phases = axis.kernel;
   s.output_shift = 1;
   s.staged = {.bands = s.phases,
               .band_step = axis.dilation,
@@ -84,6 +88,7 @@ class Scheduler {
     s_.threads =
         useful_threads(multiplications(g_, a_) / cpu_.lanes + weights / 4 + outputs / 4, threads);
     return finished(a_.sum == Sum::kStencil         ? shape_stencil()
+                    : a_.sum == Sum::kByteStencil   ? shape_byte_stencil()
                     : s_.lanes == Lanes::kFilters   ? shape_filter_lanes()
                     : s_.lanes == Lanes::kGroups    ? shape_group_lanes()
                     : s_.lanes == Lanes::kPositions ? shape_position_lanes()
@@ -102,11 +107,12 @@ class Scheduler {
     s_.panels = ceil_div(g_.filters, s_.panel_filters);
     choose_blocks(max(rows, 1));
     s_.threads = min(s_.threads, s_.units());
-    // With groups along the lanes, a stencil does not read zero padding.
-    s_.stages_planes = a_.sum == Sum::kStencil && s_.lanes == Lanes::kGroups &&
-                       layouts_.input_rows_touch && !layouts_.of_levels &&
-                       g_.padding_mode == PaddingMode::kZeros && s_.x.blocks() == 1 &&
-                       is_dense(s_.y) && is_dense(s_.x) && g_.x.pad_before < s_.x.staged.size() &&
+    // Staged padding can be skipped too, if it holds zeros.
+    s_.skips_padding = !s_.gathers || (a_.sum == Sum::kStencil && s_.lanes == Lanes::kGroups &&
+                                       g_.padding_mode == PaddingMode::kZeros);
+    s_.stages_planes = s_.gathers && s_.skips_padding && layouts_.input_rows_touch &&
+                       s_.x.blocks() == 1 && is_dense(s_.y) && is_dense(s_.x) &&
+                       g_.x.pad_before < s_.x.staged.size() &&
                        s_.x.staged.size() + g_.x.stride > g_.x.input;
     lay_out_buffers();
     return s_;
@@ -147,15 +153,16 @@ class Scheduler {
 
   Index shape_position_lanes() {
     s_.panel_filters = min(even_piece(ceil_div(g_.filters, 6), kPanelRows / 6) * 6, g_.filters);
-    s_.packs_ahead = layouts_.converts_weight;
+    s_.packs_ahead = layouts_.converts_weight || a_.int8();
     // A short sum waits for its stores, which are faster along a few rows than across all. But
     // the input is then read in a burst, which only pays if it is small or the tiles are narrow.
     s_.runs_along_rows =
         g_.depth() <= min(kMaxStoreBoundDepth, a_.sum_block) &&
         (s_.gathers || 4 * g_.channels <= cpu_.lanes || cpu_.panel_floats <= kLineFloats);
-    s_.looks_ahead = activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
+    s_.looks_ahead =
+        !layouts_.of_levels && activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
     // Small groups are gathered together, so that a transposition has whole vectors.
-    if (s_.panel_filters == g_.filters)
+    if (s_.panel_filters == g_.filters && !g_.spare_channels)
       s_.slab_groups = clamp(cpu_.lanes / g_.channels, 1, g_.groups);
     if (!s_.gathers && weights_outgrow_l2(g_, cpu_)) return kMaxBlockPositions;
     const Index position_bytes =
@@ -181,6 +188,18 @@ class Scheduler {
     s_.slab_groups = even_piece(
         g_.groups, s_.packs_ahead ? planes : min(planes, ceil_div(g_.groups, s_.threads)));
     return rows;
+  }
+
+  Index shape_byte_stencil() {
+    const WordWindow window(g_, a_);
+    const Index bytes = 4 * cpu_.lanes;
+    const bool in_place = !s_.gathers && layouts_.output_channels_last;
+    s_.packs_ahead = true;
+    s_.panel_filters = s_.slab_groups =
+        in_place ? even_piece(ceil_div(g_.groups, bytes), kWideSlabGroups / bytes) * bytes : bytes;
+    s_.stencil_run = max(kZippedBytes / (4 * bytes * window.lines * window.output_items),
+                         max(2 * window.items(1), 4));
+    return 4 * kDepthwiseBlockInputs / (g_.y.stride * g_.x.stride);
   }
 
   Index shape_depth_lanes() {
@@ -222,7 +241,7 @@ class Scheduler {
     const bool position_lanes = s_.lanes == Lanes::kPositions;
     // A stencil reuses its inputs down a column, so its blocks need height.
     const Index height =
-        a_.sum == Sum::kStencil
+        a_.sum == Sum::kStencil || a_.sum == Sum::kByteStencil
             ? clamp(g_.y.output, 1, min(kStencilRows * min(g_.y.dilation, kStencilRows), rows))
             : 1;
     cut_axis(s_.x, g_.x, a_.x, rows / height, position_lanes ? cpu_.panel_floats : 1);
@@ -246,17 +265,18 @@ class Scheduler {
 
     AxisSchedule dense = s;
     stage_densely(dense, axis, s.block_tiles);
-    stage_by_phase(s, axis, s.block_tiles);
+    stage_by_phase(s, axis, s.block_tiles, &s == &s_.x && a_.word_taps > 1);
     const bool dense_is_compact = 2 * dense.staged.size() <= 3 * s.staged.size();
     // A stencil picks every other input itself.
     const bool along_lanes = s_.lanes == Lanes::kPositions &&
                              (a_.sum != Sum::kStencil || (&s == &s_.x && axis.stride > 2));
-    const bool slides = a_.sum == Sum::kStencil && g_.slides_3x3();
+    const bool slides = a_.sum == Sum::kByteStencil || (a_.sum == Sum::kStencil && g_.slides_3x3());
     if (!s_.gathers || slides || (!along_lanes && dense_is_compact)) s = dense;
   }
 
   Index channel_pitch() const {
     constexpr Index kMinConflictingChannels = 128;
+    if (a_.sum == Sum::kByteStencil) return cpu_.lanes;
     if (s_.lanes == Lanes::kGroups) return s_.slab_groups;
     if (g_.channels >= kMinConflictingChannels) return odd_pitch(g_.channels);
     return a_.tiled() || g_.channels > cpu_.lanes ? round_up(g_.channels, cpu_.lanes) : g_.channels;
@@ -287,6 +307,7 @@ class Scheduler {
     s_.staged_positions = s_.block_images * y.size() * x.size();
     s_.staged_floats = staged_floats();
     s_.block_outputs = rows_in_block() * a_.y.outputs * a_.x.outputs;
+    if (a_.sum == Sum::kByteStencil) return lay_out_byte_stencil_buffers();
     Index result_floats;
     if (s_.lanes != Lanes::kPositions) {
       staged.channel = 1;
@@ -298,8 +319,7 @@ class Scheduler {
       s_.result_pitch = s_.panel_filters;
       result_floats = s_.block_outputs * s_.result_pitch;
       const Index packed_rows = a_.sum == Sum::kBfloat16 ? g_.depth() / 2 : g_.depth();
-      s_.packed_panel =
-          (packed_rows + (a_.int8() ? kInt8PanelRows : a_.sum == Sum::kStencil)) * s_.panel_filters;
+      s_.packed_panel = (packed_rows + a_.int8() * kInt8PanelRows) * s_.panel_filters;
       w.row_offsets = reserve(s_.block_outputs, sizeof(Index));
     } else {
       staged.x = 1;
@@ -310,7 +330,7 @@ class Scheduler {
       const Index line = a_.sum == Sum::kStencil ? s_.x.block_tiles : staged.y;
       s_.result_pitch = odd_pitch((s_.y.block_tiles - 1) * line + s_.x.block_tiles);
       s_.packed_panel =
-          s_.slab_groups * s_.panel_filters * (g_.depth() + (a_.sum == Sum::kStencil));
+          s_.slab_groups * s_.panel_filters * (g_.depth() + a_.int8() * kInt8PanelRows);
       result_floats = s_.slab_groups * s_.panel_filters * s_.result_pitch;
       w.row_offsets = reserve(s_.panel_filters + g_.depth(), sizeof(Index));
     }
@@ -327,11 +347,15 @@ class Scheduler {
                                                       : s_.panel_filters * 2 * cpu_.panel_floats);
     if (a_.int8()) {
       w.padding = reserve(s_.slab_groups * g_.channels);
-
-      w.input_sums = reserve(result_floats);
-      w.plain_weights = reserve(kTransposedLevels * s_.panel_filters);
+      w.plain_weights = reserve(kTransposedLevels * max(s_.panel_filters, cpu_.panel_floats));
+      if (s_.lanes != Lanes::kPositions) {
+        w.input_sums = reserve(result_floats);
+      } else {
+        w.matrix = reserve(max(kTransposedPositions * s_.slab_groups * g_.channels,
+                               (g_.depth() + kInt8PanelRows) * cpu_.panel_floats));
+      }
     }
-    Index chunk_floats = a_.sum_block * filters;
+    Index chunk_floats = a_.int8() ? 0 : a_.sum_block * filters;
     if (a_.sum == Sum::kBfloat16)
       w.plain_weights = reserve(2 * (a_.sum_block + 2 * g_.taps()) * filters);
     if (a_.sum == Sum::kDots) {
@@ -343,6 +367,21 @@ class Scheduler {
       if (!a_.packs_ahead) chunk_floats = max(chunk_floats, a_.points() * s_.packed_point);
     }
     w.weight_chunk = reserve(chunk_floats);
+  }
+
+  void lay_out_byte_stencil_buffers() {
+    const WordWindow window(g_, a_);
+    Workspace& w = s_.workspace;
+    s_.stencil_run = min(s_.stencil_run, s_.x.block_tiles);
+    s_.packed_panel = window.rows() * s_.slab_groups;
+    w.depth_offsets = reserve(window.terms(), sizeof(Index));
+    w.bias = reserve(s_.slab_groups);
+    w.scale = reserve(s_.slab_groups);
+    w.shift = reserve(s_.slab_groups);
+    w.matrix = reserve(window.lines * window.items(s_.stencil_run) * 4 * cpu_.lanes);
+    // The spare taps of a word read on past the last window.
+    w.staged = reserve(s_.staged_floats + a_.word_taps * g_.x.dilation * cpu_.lanes);
+    w.result = reserve(s_.block_outputs * cpu_.lanes);
   }
 
   void lay_out_tile_buffers() {
@@ -385,9 +424,8 @@ Index panel_width(Index filters, const Cpu& cpu) {
 
 bool needs_gather(const Geometry& g, const Algorithm& a, const Cpu& cpu, Lanes lanes,
                   Layouts layouts) {
-  if (layouts.reads_levels) {
-    return a.int8() ? g.y.padded() || g.x.padded() : lanes != Lanes::kGroups || !g.plain_3x3();
-  }
+  if (a.sum == Sum::kByteStencil) return !layouts.reads_levels;
+  if (layouts.reads_levels) return lanes != Lanes::kFilters || g.y.padded() || g.x.padded();
   if (layouts.converts_input) return true;
   if (a.sum == Sum::kStencil) {
     if (g.padding_mode != PaddingMode::kZeros) return true;

@@ -65,7 +65,7 @@ struct Workspace {
   Index partial = 0;
   Index weight_chunk = 0;
   Index plain_weights = 0;
-  Index matrix = 0;  // dot products alone
+  Index matrix = 0;  // for dot products, and for transposing int8 words
   // These two serve int8 alone.
   Index padding = 0;
   Index input_sums = 0;
@@ -89,11 +89,13 @@ struct Workspace {
 };
 
 // A packed int8 panel ends with two rows: each filter's sum over padding, and its scale.
-// A stencil's ends with the first of those.
+
 constexpr Index kInt8PanelRows = 2;
 
 // Terms of an int8 weight that are transposed at a time.
 constexpr Index kTransposedLevels = 128;
+// Positions of a channels-last int8 input that are.
+constexpr Index kTransposedPositions = 64;
 
 // The tallest register tiles of the stencil and of the dot products.
 constexpr Index kStencilRows = 8;
@@ -133,12 +135,14 @@ struct Schedule {
   bool looks_ahead = false;      // activations are prefetched, since the weights stay cached
   bool fetches_weights = false;  // or the next chunk of a live weight
   bool runs_along_rows = false;  // with positions along the lanes, tiles go across and then down
-  bool stages_planes =
-      false;  // whole rows, with no padding between them, so that they are one copy
+  // Whole rows, with no padding between them, so that they are one copy.
+  bool stages_planes = false;
+  bool skips_padding = false;    // a stencil does not read it
   bool stores_in_place = false;  // set for a stencil alone
   BlockStrides staged;
   Index staged_positions = 0;
   Index staged_floats = 0;
+  Index stencil_run = 0;  // outputs whose inputs the byte stencil zips at a time
   Index block_outputs = 0;
   Index result_pitch = 0;
 

@@ -55,8 +55,7 @@ IM2COL_INLINE Bits low_bytes(Bits a, Bits b, Bits c, Bits d) {
   const auto join = [](Bits low, Bits high) {
     return _mm256_packs_epi32((__m256i)low, (__m256i)high) & _mm256_set1_epi16(0xff);
   };
-  return (Bits)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(join(a, b), join(c, d)),
-                                           (__m256i)Bits{0, 4, 1, 5, 2, 6, 3, 7});
+  return (Bits)_mm256_packus_epi16(join(a, b), join(c, d));
 }
 
 using Shorts = std::uint16_t __attribute__((vector_size(2 * kLanes)));

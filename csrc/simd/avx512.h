@@ -47,14 +47,12 @@ IM2COL_INLINE void store_first(std::uint8_t* to, Vec v, Index count) {
   _mm_mask_storeu_epi8(to, first_lanes(count), _mm512_maskz_cvtepi32_epi8(0xffff, (__m512i)v));
 }
 
-// The low bytes of lanes that fit 16 bits, in order.
+// The low bytes of lanes that fit 16 bits. Each 128 bits hold those of a, b, c and d in turn.
 IM2COL_INLINE Bits low_bytes(Bits a, Bits b, Bits c, Bits d) {
   const auto join = [](Bits low, Bits high) {
     return _mm512_packs_epi32((__m512i)low, (__m512i)high) & _mm512_set1_epi16(0xff);
   };
-  const Bits order{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  return (Bits)_mm512_maskz_permutexvar_epi32(0xffff, (__m512i)order,
-                                              _mm512_packus_epi16(join(a, b), join(c, d)));
+  return (Bits)_mm512_packus_epi16(join(a, b), join(c, d));
 }
 IM2COL_INLINE void store_bytes(void* to, Bits v, Index count) {
   _mm512_mask_storeu_epi8(to, ~0ull >> (64 - count), (__m512i)v);

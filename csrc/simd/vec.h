@@ -69,9 +69,9 @@ IM2COL_INLINE V shuffle(V a, V b) {
 #if defined(__clang__)
     return __builtin_shufflevector(a, b, kPick(I)...);
 #else
-    return __builtin_shuffle(a, b, Bits{kPick(I)...});
+    return __builtin_shuffle(a, b, decltype(a < b){kPick(I)...});
 #endif
-  }(std::make_integer_sequence<int, kLanes>{});
+  }(std::make_integer_sequence<int, sizeof a / sizeof a[0]>{});
 }
 
 IM2COL_INLINE Bits lane_numbers() {

@@ -204,8 +204,8 @@ const char* check(const Case& c, Problem p) {
   }
   PackedForms forms;
   const Request request = make_request(c.dtype, kAutoAlgorithm, pick({0, 1}), pick({0, 1}));
-  for (Job& job : make_jobs(p, request, pick({1, 3})))
-    run_job(job, request.frozen ? &forms : nullptr, run_in_turn);
+  for_each_job(p, request, pick({1, 3}),
+               [&](Job& job) { run_job(job, request.frozen ? &forms : nullptr, run_in_turn); });
   if (!matches(y, expected, c.dtype)) return "output";
   if (int8 || c.transposed) return nullptr;
 

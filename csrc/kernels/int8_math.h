@@ -1,0 +1,89 @@
+// The GEMM's arithmetic on words of int8 channels.
+//
+// dot(sum, a, b) adds to each lane the products of its kWordChannels integers. Those of b are
+// signed. Those of a are signed if kSignedInput, and below 256.
+#pragma once
+
+#include "kernels/gemm.h"
+#include "kernels/levels.h"
+
+namespace im2col {
+namespace {
+
+constexpr int unzipped_word(int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); }
+
+// Stores up to four vectors of levels, which hold `count` of them.
+template <int kVectors, class Level>
+IM2COL_INLINE void store_level_row(std::uint8_t* to, Index count, Level level) {
+  Bits levels[4] = {};
+  unroll<kVectors>([&](auto j) IM2COL_LAMBDA { levels[j] = level(j); });
+  const Bits zipped = low_bytes(levels[0], levels[1], levels[2], levels[3]);
+  const Bits bytes = shuffle<unzipped_word>(zipped, zipped);
+  if (kVectors != 3 && count == kVectors * kLanes) {
+    __builtin_memcpy(to, &bytes, kVectors * kLanes);
+  } else {
+    store_bytes(to, bytes, count);
+  }
+}
+
+// Sums wrap around, so they end up right whenever the final result fits.
+struct Int8Math {
+  using Lanes = Bits;
+  IM2COL_INLINE static Bits broadcast(const float* from) { return splat_bits(from); }
+  IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, a, b); }
+  IM2COL_INLINE static Bits add(Bits a, Bits b) { return (Bits)((Words)a + (Words)b); }
+  IM2COL_INLINE static Vec to_reals(Bits sums) { return to_floats((Words)sums); }
+
+  template <int kRows, int kVectors>
+  IM2COL_INLINE static void store_levels(const Finish& finish, const Bits (&sums)[kRows][kVectors],
+                                         std::uint8_t* to, Index pitch, Index columns) {
+    const Requantizer requantize = *finish.levels;
+    const float* scales = finish.scale;
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      store_level_row<kVectors>(to, columns, [&](auto j) IM2COL_LAMBDA {
+        return requantize((Words)sums[i][j], load(scales + j * kLanes));
+      });
+      to += pitch;
+    });
+  }
+};
+
+// With positions along the lanes, the weights are broadcast, and each row has its own scale.
+struct Int8RowMath : Int8Math {
+  IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, b, a); }
+
+  template <int kRows, int kVectors>
+  IM2COL_INLINE static void store_rows(const Finish& finish, const Bits (&sums)[kRows][kVectors],
+                                       const Product& p, Index row, Index column) {
+    const Index pitch = p.c_pitch, columns = p.columns;
+    const float* scales = finish.scale + row;
+    if (finish.levels == nullptr) {
+      const float* shifts = finish.shift + row;
+      float* to = p.c + row * pitch + column;
+      return unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+        const Vec scale = splat(scales[i]), shift = splat(shifts[i]);
+        unroll<kVectors>([&](auto j) IM2COL_LAMBDA {
+          const Vec x = fma(to_reals(sums[i][j]), scale, shift);
+          j < kVectors - 1 ? store(to + j * kLanes, x)
+                           : store_first(to + j * kLanes, x, columns - j * kLanes);
+        });
+        to += pitch;
+      });
+    }
+    const Requantizer requantize = *finish.levels;
+    auto* to = reinterpret_cast<std::uint8_t*>(p.c) + row * pitch + column;
+    unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      const Vec scale = splat(scales[i]);
+      unroll<ceil_div(kVectors, 4)>([&](auto part) IM2COL_LAMBDA {
+        constexpr int kFirst = 4 * part;
+        store_level_row<min(kVectors - kFirst, 4)>(
+            to + kFirst * kLanes, kFirst + 4 < kVectors ? 4 * kLanes : columns - kFirst * kLanes,
+            [&](auto j) IM2COL_LAMBDA { return requantize((Words)sums[i][kFirst + j], scale); });
+      });
+      to += pitch;
+    });
+  }
+};
+
+}  // namespace
+}  // namespace im2col
