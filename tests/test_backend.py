@@ -1,6 +1,7 @@
 """torch.compile(backend="im2col")."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -87,7 +88,7 @@ def test_a_vision_model_is_fused_and_follows_every_edit(prepare):
     model, x = prepare(vision_model()), torch.randn(2, 3, 30, 37)
     compiled = compile_with_ours(model)
     y, (code,) = run_and_get_code(compiled, x)
-    assert code.count("= torch.ops.torch_im2col._conv_fused.default(") == 6
+    assert code.count("= torch.ops.torch_im2col.") == 1
     # Nothing but the scales and shifts is left for Inductor to allocate.
     assert "empty_strided_cpu((2," not in code
     assert_accurate(y, in_float64(model)(x.double()))
@@ -96,6 +97,61 @@ def test_a_vision_model_is_fused_and_follows_every_edit(prepare):
     model[1].weight.mul_(-2)
     assert_accurate(compiled(x), in_float64(model)(x.double()))
     assert_runs_on_our_kernels(lambda: compiled(x))
+
+
+class Branches(nn.Module):
+    """Several results leave the run, one is read twice, and a buffer changes in the middle."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Conv1d(24, 24, 3, padding=1) for _ in range(6))
+        self.register_buffer("state", torch.randn(1, 24, 1))
+
+    def forward(self, x):
+        a, b, c, d, e, f = self.layers
+        first = a(x)
+        second = b(first.tanh())
+        old = c(self.state)
+        self.state.copy_(x[:1, :, -1:])
+        return second, old, f(e(d(first) + second) + first), c(self.state)
+
+
+@torch.no_grad()
+def test_results_of_joined_convolutions_outlive_later_calls_on_any_thread():
+    model = freeze(Branches())
+    reference, compiled = in_float64(model), compile_with_ours(model, dynamic=True)
+    inputs = [torch.randn(2, 24, length) for length in (50, 9, 200_000, 50)]
+    results = [compiled(x) for x in inputs]
+    for x, result in zip(inputs, results, strict=True):
+        for ours, theirs in zip(result, reference(x.double()), strict=True):
+            assert_accurate(ours, theirs)
+
+    model = freeze(vocoder())
+    compiled, inputs = compile_with_ours(model), torch.randn(16, 1, 8, 90)
+    expected = [compiled(x) for x in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(torch.equal, pool.map(torch.no_grad()(compiled), inputs), expected))
+
+
+@torch.no_grad()
+def test_a_failed_run_of_convolutions_leaves_the_next_one_right():
+    model = freeze(vocoder())
+    compiled, x = compile_with_ours(model), torch.randn(1, 8, 30)
+    expected, weight = compiled(x), model[-2].weight
+    kept = weight.clone()
+    weight.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="reaches past its storage"):
+        compiled(x)
+    weight.data = kept
+    assert torch.equal(compiled(x), expected)
+
+
+@pytest.mark.parametrize("program", ["1 2 3 ", "x", "7 " * 31, "-1 " * 31, "0 " * 31])
+def test_a_bad_program_is_refused(program):
+    from torch_im2col._chaining import CHAIN
+
+    with pytest.raises(RuntimeError, match=r"program|stride"):
+        CHAIN([torch.ones(1, 1, 4)], program)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

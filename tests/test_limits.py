@@ -170,7 +170,7 @@ def test_raw_ops_either_refuse_or_give_finite_results(data):
     # A live snapshot of another weight, and numbers that belong to none.
     other = torch_im2col.freeze(torch.nn.Conv1d(16, 16, 3))
     other(torch.ones(1, 16, 9))
-    snapshot = data.draw(st.sampled_from([None, other._im2col_snapshot.number, torch.tensor(-5)]))
+    snapshot = data.draw(st.sampled_from([None, other._im2col_snapshot.key, torch.tensor([-5, 1])]))
     mode, extra = data.draw(
         st.sampled_from([(0, 0), (0, 0), (0, rank), (1, 0), (2, 0), (3, 0), (4, 0)])
     )

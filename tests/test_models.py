@@ -325,3 +325,14 @@ def test_threads_share_a_frozen_model_from_its_first_call():
     for x in inputs:
         assert_accurate(outputs[x][0], exact(x, conv.weight, conv.bias))
         assert all(torch.equal(y, outputs[x][0]) for y in outputs[x])
+
+
+def test_a_layer_of_a_large_model_is_accurate_and_keeps_its_bits_in_a_copy():
+    layer, x = nn.Conv2d(256, 256, 3, 2, 1), torch.randn(1, 256, 28, 28)
+    expected = copy.deepcopy(layer).double()(x.double())
+    freeze(nn.Sequential(layer, nn.Conv2d(2048, 2048, 1)))
+    y = layer(x)
+    assert_accurate(y, expected)
+    assert torch.equal(copy.deepcopy(layer)(x), y)
+    layer.load_state_dict(layer.state_dict())
+    assert torch.equal(layer(x), y)

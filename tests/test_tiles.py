@@ -28,7 +28,7 @@ class Forced:
         rank = len(self.kernel)
         shapes = (1, 8, *[400] * rank), (8, 8, *self.kernel), None
         return _C.plan(
-            *shapes, *self.settings(), self.algorithm, False, False, [], _C.Dtype.float32
+            *shapes, *self.settings(), self.algorithm, False, False, False, [], _C.Dtype.float32
         )["algorithm"]
 
     def applies(self):
@@ -53,7 +53,7 @@ class Forced:
             bias,
             *self.settings(groups),
             algorithm=self.algorithm,
-            snapshot=snapshot.number if frozen else None,
+            snapshot=snapshot.key if frozen else None,
         )
 
     def exact(self, x, weight, bias, groups=1):

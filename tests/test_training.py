@@ -15,7 +15,7 @@ from reference import assert_accurate, assert_runs_on_our_kernels, exact, ops_ru
 from torch import func, nn
 from torch.utils.checkpoint import checkpoint
 
-from torch_im2col import conv1d, conv_transpose1d, convert
+from torch_im2col import Conv1d, conv1d, conv_transpose1d, convert
 
 
 def network():
@@ -41,8 +41,48 @@ def test_backward_runs_on_our_kernels_and_computes_only_what_is_asked():
         ((x, weight.detach()), "no_grad"),
         ((x.detach(), weight), "weight_gradient"),
     ):
-        ops = ops_run_by(conv1d(*tensors).sum().backward)
+        ops = ops_run_by(conv1d(*(t.double() for t in tensors)).sum().backward)
         assert {name for name in ops if "im2col::" in name} == {f"torch_im2col::_conv_{op}"}
+        y = conv1d(*tensors)
+        with torch.no_grad():
+            grads = y.grad_fn.apply(torch.ones_like(y))
+        assert [g is not None for g in grads[:3]] == [*(t.requires_grad for t in tensors), False]
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups"), [(300, 70, 1), (40, 2, 1), (70, 70, 70), (6, 18, 6)]
+)
+@pytest.mark.parametrize("length", [5, 3000])
+def test_the_bias_gradient_is_right_whether_or_not_the_weights_is_wanted(
+    channels, filters, groups, length
+):
+    layer = Conv1d(channels, filters, 3, groups=groups)
+    grad = torch.randn(3, filters, length - 2)
+    for wanted in ([layer.weight, layer.bias], [layer.bias]):
+        layer.weight.requires_grad_(len(wanted) == 2)
+        y = layer(torch.randn(3, channels, length))
+        assert_accurate(torch.autograd.grad(y, wanted, grad)[-1], grad.double().sum((0, 2)))
+
+
+def test_batched_output_gradients():
+    x, weight = torch.randn(2, 4, 9, requires_grad=True), torch.randn(6, 4, 3, requires_grad=True)
+    grads = torch.randn(5, 2, 6, 7)
+    ours, theirs = (
+        torch.autograd.grad(f(x, weight), (x, weight), grads, is_grads_batched=True)
+        for f in (conv1d, torch.conv1d)
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.usefixtures("fresh_compiler")
+def test_compiled_autograd_takes_an_eager_forward_pass():
+    reference = nn.Conv1d(4, 6, 3, stride=2)
+    layer, x = convert(copy.deepcopy(reference)), torch.randn(2, 4, 10)
+    reference.double()(x.double()).square().sum().backward()
+    loss = layer(x).square().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        loss.backward()
+    assert_same_gradients(layer, reference)
 
 
 def test_a_long_sum_does_not_drift():

@@ -21,6 +21,7 @@ def plan(
     channels_last: bool,
     algorithm: int,
     frozen: bool,
+    evicted: bool,
     fast_math: bool,
     output_padding: Sequence[int],
     dtype: Dtype,

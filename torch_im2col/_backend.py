@@ -12,7 +12,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.pattern_matcher import CallFunctionVarArgs, Match
 
-from . import _aten_ops, _fusion, _layouts
+from . import _aten_ops, _chaining, _fusion, _layouts
 
 aten = torch.ops.aten
 
@@ -40,6 +40,7 @@ class _FuseConvolutions(CustomGraphPass):
             if node.target in _fusion.NEIGHBOURS and node.target in decompositions:
                 _decompose(node)
         _layouts.keep_channels_last(graph)
+        _chaining.join_runs(graph)
 
     def uuid(self) -> bytes:
         return get_hash_for_files(tuple(map(str, sorted(Path(__file__).parent.glob("*.py")))))

@@ -155,8 +155,10 @@ class _Recorder(TorchDispatchMode):
         if op is _OPS.conv_in_int8:
             return "torch_im2col", "int8", Settings(*rest[2:11])
         settings, snapshot = split_settings(rest)
+        frozen = snapshot is not None
+        evicted = frozen and bool(snapshot[1])
         plan = plan_settings(
-            input.shape, weight.shape, None, settings, input.dtype, snapshot is not None
+            input.shape, weight.shape, None, settings, input.dtype, frozen, evicted
         )
         return "torch_im2col", plan.algorithm, settings
 

@@ -12,6 +12,9 @@ from torch.nn.utils.weight_norm import WeightNorm
 from ._conversion import Model, convert, convolutions, set_class
 from ._snapshot import Snapshot, give_version_counters
 
+# Tiles make the packed forms two to four times as large, which then outgrow a last-level cache.
+_MAX_CACHED_WEIGHTS = 4_000_000
+
 
 def _fold_parametrizations(module: Any) -> None:
     if parametrize.is_parametrized(module):
@@ -81,6 +84,8 @@ def freeze(model: Model, *, algorithm: str | None = None, fast_math: bool | None
     for module, name, parameter in trainable:
         vars(module).setdefault("_im2col_trainable", []).append(name)
         parameter.requires_grad_(False)
+    weights = {p for module in modules for p in module.parameters(recurse=False)}
+    evicted = len(modules) > 1 and sum(p.numel() for p in weights) > _MAX_CACHED_WEIGHTS
     for module in modules:
-        module._im2col_snapshot = Snapshot()
+        module._im2col_snapshot = Snapshot(evicted)
     return model

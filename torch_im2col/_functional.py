@@ -7,9 +7,10 @@ from typing import Any
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from . import _ops
+from . import _eager, _ops
 from ._activations import Activation
 from ._arguments import Settings, Sizes, encode_options, make_settings, per_dimension
+from ._packing import pack_settings
 
 _ORDINARY = ...  # in place of an output padding
 _CONSTANT_TYPES = {int, str, bool, type(None), type(_ORDINARY)}
@@ -34,7 +35,7 @@ def _settings(
 @functools.lru_cache(maxsize=1024, typed=True)
 def _cached_settings(*arguments: Any) -> tuple[Settings, Tensor]:
     settings = _settings(*arguments)
-    return settings, _ops.pack_settings(settings)
+    return settings, pack_settings(settings)
 
 
 def _is_constant(value: Any) -> bool:
@@ -55,7 +56,7 @@ def _convolve(input: Tensor, weight: Tensor, bias: Tensor | None, *arguments: An
     ):
         return _ops.conv(input, weight, bias, _settings(weight, *arguments))
     settings, packed = _cached_settings(weight.shape if arguments[2] == "same" else (), *arguments)
-    return _ops.eager_conv(input, weight, bias, settings, None, packed)
+    return _eager.conv(input, weight, bias, settings, None, packed)
 
 
 def conv1d(

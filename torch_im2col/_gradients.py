@@ -67,6 +67,11 @@ def of_bias(weight_gradient: WeightGradient, grad: Tensor, s: Settings) -> Tenso
     ).view(-1)
 
 
+def dense(grad: Tensor) -> Tensor:
+    """The gradient of a sum is expanded, and would be gathered a float at a time."""
+    return grad.contiguous() if grad.stride(-1) == 0 else grad
+
+
 def of_all(
     conv: Conv,
     weight_gradient: WeightGradient,
@@ -76,8 +81,7 @@ def of_all(
     s: Settings,
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
-    if grad.stride(-1) == 0:  # the gradient of a sum, which would be gathered a float at a time
-        grad = grad.contiguous()
+    grad = dense(grad)
     is_empty = input.numel() == 0
     return [
         None

@@ -9,7 +9,7 @@ from torch import Tensor, is_autocast_enabled, nn
 from torch.compiler import is_compiling
 from torch.nn.modules.conv import _ConvNd, _ConvTransposeNd
 
-from . import _ops, _quantized_ops
+from . import _eager, _ops, _quantized_ops
 from ._activations import Activation
 from ._arguments import (
     PADDING_MODES,
@@ -20,6 +20,7 @@ from ._arguments import (
     encode_options,
     make_settings,
 )
+from ._packing import pack_settings
 from ._snapshot import HoldsSnapshot
 
 # The buffers that make a layer run in int8. Saved state_dicts hold these names.
@@ -42,7 +43,7 @@ def _settings(
 @functools.lru_cache(maxsize=1024)
 def _cached_settings(*attributes: Any) -> tuple[Settings, Tensor | None]:
     settings = _settings(*attributes)
-    return settings, _ops.pack_settings(settings)
+    return settings, pack_settings(settings)
 
 
 class Routed(HoldsSnapshot, _ConvNd):
@@ -86,17 +87,17 @@ class Routed(HoldsSnapshot, _ConvNd):
             return self._im2col_observer(input, weight, bias, settings)
         snapshot = self._im2col_snapshot
         # A subclass may pass a weight that it has just computed.
-        number = None
+        key = None
         if snapshot is not None and weight is self._parameters.get("weight"):
-            number = snapshot.number
+            key = snapshot.key
             if is_autocast_enabled("cpu") and packed is not None:
-                weight, number = snapshot.for_autocast(weight)
+                weight, key = snapshot.for_autocast(weight)
         if INT8_BUFFERS[0] in self._buffers:
             quantization = [getattr(self, name) for name in INT8_BUFFERS]
-            return _quantized_ops.conv_in_int8(input, weight, bias, quantization, settings, number)
+            return _quantized_ops.conv_in_int8(input, weight, bias, quantization, settings, key)
         if packed is None:
-            return _ops.conv(input, weight, bias, settings, number)
-        return _ops.eager_conv(input, weight, bias, settings, number, packed)
+            return _ops.conv(input, weight, bias, settings, key)
+        return _eager.conv(input, weight, bias, settings, key, packed)
 
 
 class Routed1d(Routed, nn.Conv1d):

@@ -1,12 +1,11 @@
 """The choice of route for one call, and the ops' rules (fake, autograd, autocast)."""
 
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, float32, is_autocast_enabled, nn
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch import Tensor, is_autocast_enabled
+from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.compiler import is_compiling, is_exporting
 from torch.jit._trace import is_tracing
@@ -16,9 +15,7 @@ from ._arguments import Settings
 from ._routing import READABLE_TYPES, obstacle
 
 _conv: Callable[..., Tensor] = torch.ops.torch_im2col.conv.default
-_conv_eager: Callable[..., Tensor] = torch.ops.torch_im2col._conv_eager.default._op
-
-_PLAIN_TYPES = (nn.Parameter, Tensor, type(None))
+conv_eager: Callable[..., Tensor] = torch.ops.torch_im2col._conv_eager.default._op
 
 
 def _check_types(input: Any, weight: Any, bias: Any) -> None:
@@ -48,15 +45,6 @@ def autocast(x: Any) -> Any:
         and x.dtype is not torch.float64
     )
     return x.to(torch.get_autocast_dtype("cpu")) if casts else x
-
-
-def pack_settings(s: Settings) -> Tensor:
-    """`PackedSettings` in C++. Worth making for settings that are used again."""
-    spare = [0] * (2 - len(s.stride))
-    sizes = *s.stride, *spare, *s.padding, *spare, *spare, *s.dilation, *spare
-    transposition = bool(s.output_padding), *[*s.output_padding, 0, 0][:2]
-    data = struct.pack("13q2d5q", len(s.stride), *sizes, *s[3:-1], *transposition)
-    return torch.frombuffer(bytearray(data), dtype=torch.int64)
 
 
 def _transformable_conv(
@@ -94,37 +82,7 @@ def conv(
         or _autograd.is_needed(input, weight, bias)
     ):
         return _autograd.conv(input, weight, bias, s, snapshot)
-    return _conv_eager(input, weight, bias, packed_settings, snapshot)
-
-
-def eager_conv(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    s: Settings,
-    snapshot: Tensor | None,
-    packed_settings: Tensor,
-) -> Tensor:
-    """`conv`, with a short cut for plain inference, since its checks outlast a small layer."""
-    if (
-        type(input) is Tensor
-        and type(weight) in _PLAIN_TYPES
-        and type(bias) in _PLAIN_TYPES
-        and input.is_cpu
-        and input.dtype is float32
-        and not (
-            _autograd.is_needed(input, weight, bias)
-            or is_autocast_enabled("cpu")
-            or _are_functorch_transforms_active()
-            or _len_torch_dispatch_stack()
-            or _is_tracing()
-        )
-    ):
-        try:
-            return _conv_eager(input, weight, bias, packed_settings, snapshot)
-        except RuntimeError:
-            pass  # the checks say whether this is bad input or a job for aten
-    return conv(input, weight, bias, s, snapshot, packed_settings)
+    return conv_eager(input, weight, bias, packed_settings, snapshot)
 
 
 def split_settings(rest: Sequence[Any]) -> tuple[Settings, Any]:

@@ -44,10 +44,11 @@ def plan_settings(
     s: Settings,
     dtype: torch.dtype = torch.float32,
     frozen: bool = False,
+    evicted: bool = False,
 ) -> Plan:
     if dtype not in DTYPES:
         raise ValueError(f"dtype must be one of {list(DTYPES)}, got {dtype!r}")
-    arithmetic = s.algorithm, frozen, s.fast_math, s.output_padding, DTYPES[dtype]
+    arithmetic = s.algorithm, frozen, evicted, s.fast_math, s.output_padding, DTYPES[dtype]
     ours = Plan(**_C.plan(input, weight, bias, *s[:6], *arithmetic))
     if not matrix_unit_wins(dtype, weight, s.groups):
         return ours
@@ -75,7 +76,8 @@ def plan(
 ) -> Plan:
     """Checks a convolution's arguments as the real call would, and says how it would run.
 
-    The weight's shape tells 1-D from 2-D. `frozen` plans for a layer of a frozen model.
+    The weight's shape tells 1-D from 2-D. `frozen` plans for a frozen layer. In a large model it
+    may take smaller tiles, which `explain` shows.
 
     >>> plan((1, 80, 3000), (384, 80, 3), padding=1).output_shape
     (1, 384, 3000)

@@ -13,7 +13,7 @@ from torch._C import _len_torch_dispatch_stack
 from . import _activations
 from ._activations import Activation
 from ._arguments import LAYOUTS, Settings, Sizes, encode_options, make_settings
-from ._ops import pack_settings
+from ._packing import pack_settings
 from ._quantized_ops import NAMED_OPS, PARAMETERS, as_tensor, quantized_conv, quantized_conv_eager
 from ._snapshot import HoldsSnapshot, Snapshot, give_version_counters
 
@@ -168,7 +168,7 @@ class _QuantizedConv(HoldsSnapshot):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        snapshot = self._im2col_snapshot.number
+        snapshot = self._im2col_snapshot.key
         if torch.compiler.is_compiling() or _len_torch_dispatch_stack() or not input.is_cpu:
             return self._convolve(input, snapshot)
         return quantized_conv_eager(

@@ -12,24 +12,28 @@ from ._ops import autocast
 
 
 class Snapshot:
-    """Keeps packed weights alive. The op finds them by `number`, and sees when they are stale."""
+    """Keeps packed weights alive. The op finds them by `key`, and sees when they are stale.
 
-    def __init__(self) -> None:
+    `evicted` says that the rest of the model pushes them out of the caches between calls.
+    """
+
+    def __init__(self, evicted: bool = False) -> None:
+        self.evicted = evicted
         self.packed = _C.Snapshot()
         self._cast: tuple[Any, Tensor, Tensor] | None = None
         # A tensor and not an int, so that compiled code is not specialised to one layer.
         with torch.inference_mode(False):
-            self.number = torch.tensor(self.packed.number, device="cpu")
+            self.key = torch.tensor([self.packed.number, evicted], device="cpu")
 
     def for_autocast(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight as autocast casts it, kept until it changes, and the snapshot's number."""
+        """The weight as autocast casts it, kept until it changes, and the snapshot's key."""
         if (
             weight.requires_grad
             or weight.is_inference()
             or type(weight) not in (Tensor, nn.Parameter)
         ):
-            return weight, self.number
-        key = (
+            return weight, self.key
+        state = (
             torch.get_autocast_dtype("cpu"),
             weight.data_ptr(),
             weight._version,
@@ -37,15 +41,15 @@ class Snapshot:
             weight.stride(),
         )
         kept = self._cast
-        if kept is None or kept[0] != key:
+        if kept is None or kept[0] != state:
             with torch.inference_mode(False):
                 # The alias stops a new weight from turning up at the same address.
-                kept = self._cast = key, autocast(weight), weight.detach()
-        return kept[1], self.number
+                kept = self._cast = state, autocast(weight), weight.detach()
+        return kept[1], self.key
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Packed weights depend on the CPU, so a copy or a pickle starts with none."""
-        return Snapshot, ()
+        return Snapshot, (self.evicted,)
 
 
 def give_version_counters(modules: Iterable[nn.Module]) -> None:
@@ -74,7 +78,7 @@ class HoldsSnapshot(nn.Module):
 
     def _im2col_drop_packed_weights(self) -> None:
         if self._im2col_snapshot is not None:
-            self._im2col_snapshot = Snapshot()
+            self._im2col_snapshot = Snapshot(self._im2col_snapshot.evicted)
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         super().register_parameter(name, param)

@@ -214,9 +214,11 @@ void run_job(Job& job, PackedForms* forms, ThreadPool pool) {
   live_packed.trim(kKeptPackedBytes);
 }
 
-void run_weight_gradient(const Problem& problem, Index algorithm, Index threads, ThreadPool pool) {
+bool run_weight_gradient(const Problem& problem, Index algorithm, Index threads, ThreadPool pool) {
   const Machine& m = machine(problem.input.dtype);
+  bool has_bias = true;
   for (Problem& part : split_gradient(problem, m.cpu)) {
+    has_bias &= part.bias.data != nullptr;
     normalise(part);
     const GradientPlan plan =
         plan_gradient(part.geometry, m.cpu, layouts_of(part), algorithm, threads);
@@ -230,6 +232,7 @@ void run_weight_gradient(const Problem& problem, Index algorithm, Index threads,
       run_units(m.floats.join_partitions, job, plan.chunks() * plan.schedule.panels, pool);
   }
   live_packed.trim(kKeptPackedBytes);
+  return has_bias;
 }
 
 }  // namespace im2col

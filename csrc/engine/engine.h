@@ -28,7 +28,8 @@ void for_each_job(const Problem& problem, Request request, Index threads,
 // `forms` keeps the packed weights of a frozen layer. It is null for a live one.
 void run_job(Job& job, PackedForms* forms, ThreadPool pool);
 
-// Writes the problem's weight, from its input and the gradient that its output holds.
-void run_weight_gradient(const Problem& problem, Index algorithm, Index threads, ThreadPool pool);
+// Writes the problem's weight, from its input and the gradient that its output holds. Returns
+// whether it wrote the bias too, which it does if that has data and comes at no cost.
+bool run_weight_gradient(const Problem& problem, Index algorithm, Index threads, ThreadPool pool);
 
 }  // namespace im2col

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "plan/geometry.h"
 
 namespace im2col {
@@ -39,6 +41,32 @@ void Buffer::trim(Index bytes) {
   if (size_ <= bytes) return;
   data_.reset();
   size_ = 0;
+}
+
+char* Arena::take(Index bytes) {
+  if (free_.empty()) free_.emplace_back();
+  // The latest that fits, or else the largest, which has the least to grow.
+  const auto fit =
+      std::ranges::max_element(free_.rbegin(), free_.rend(), {},
+                               [&](const Buffer& buffer) { return min(buffer.size(), bytes); });
+  lent_.push_back(std::move(*fit));
+  free_.erase(std::next(fit).base());
+  return lent_.back().reserve(max(bytes, 1));
+}
+
+void Arena::give_back(const void* data) {
+  const auto buffer = std::ranges::find(lent_, data, &Buffer::data);
+  if (buffer == lent_.end()) return;  // an empty tensor has no address
+  free_.push_back(std::move(*buffer));
+  lent_.erase(buffer);
+}
+
+void Arena::reset(Index bytes) {
+  while (!lent_.empty()) give_back(lent_.back().data());
+  for (Buffer& buffer : free_) {
+    buffer.trim(bytes);
+    bytes -= buffer.size();
+  }
 }
 
 }  // namespace im2col

@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <memory>
+#include <vector>
 
 #include "plan/arithmetic.h"
 
@@ -27,6 +28,19 @@ class Buffer {
   };
   std::unique_ptr<char, Free> data_;
   Index size_ = 0;
+};
+
+// Lends out buffers, and reuses those that come back: they are cached, and their pages are mapped.
+class Arena {
+ public:
+  char* take(Index bytes);
+  void give_back(const void* data);
+  // Takes back all the buffers, and keeps at most `bytes` of them.
+  void reset(Index bytes);
+
+ private:
+  std::vector<Buffer> free_;  // the latest last
+  std::vector<Buffer> lent_;
 };
 
 }  // namespace im2col

@@ -170,6 +170,8 @@ std::vector<Problem> split_gradient(const Problem& problem, const Cpu& cpu) {
       p.weight = p.weight.moved(filter * p.weight.image);
       p.output = p.output.moved(filter * p.output.channel);
       p.output.channel *= g.filters;
+      if (p.bias.data != nullptr) p.bias = p.bias.moved(filter * p.bias.channel);
+      p.bias.channel *= g.filters;
     }
     return parts;
   }
@@ -183,6 +185,7 @@ std::vector<Problem> split_gradient(const Problem& problem, const Cpu& cpu) {
   };
   if (pays && can_swap(g.y) && can_swap(g.x) && g.padding_mode == PaddingMode::kZeros) {
     std::swap(p.input, p.output);
+    p.bias = {};
     std::swap(p.geometry.channels, p.geometry.filters);
     std::swap(p.weight.image, p.weight.channel);
     for (const AxisOf of : {kY, kX}) {

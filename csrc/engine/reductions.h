@@ -20,7 +20,7 @@ void drop_idle_taps(Problem& problem);
 // equally many taps share a part, as extra filters.
 std::vector<Problem> split_transposed(const Problem& problem, const Cpu& cpu);
 
-// The same weight gradient, in parts that fill the lanes better.
+// The same weight gradient, in parts that fill the lanes better. They may lack the bias.
 std::vector<Problem> split_gradient(const Problem& problem, const Cpu& cpu);
 
 }  // namespace im2col

@@ -45,9 +45,7 @@ void copy_rows(Matrix<const From> from, Matrix<To> to, Index rows, Index columns
   // Hardware prefetchers lose short rows that lie far apart.
   constexpr Index kRowsAhead = 12;
   const Index fetched =
-      kStep == 1 && from.row >= 2 * columns && rows > kRowsAhead && columns <= 8 * kLineReals
-          ? columns
-          : 0;
+      kStep == 1 && from.row >= 2 * columns && rows >= 4 && columns <= 8 * kLineReals ? columns : 0;
   for (Index row = 0; row < rows; ++row, from.data += from.row, to.data += to.row) {
     for (Index i = 0; i < fetched; i += kLineBytes / sizeof(From))
       __builtin_prefetch(from.data + kRowsAhead * from.row + i, 0, 2);

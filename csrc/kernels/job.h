@@ -92,8 +92,8 @@ struct Job : Problem {
   void* packed = nullptr;  // the whole packed weight, if the schedule packs ahead
 };
 
-// The gradient of `weight`, which is written, from that of `output`, which is read. `packed` holds
-// the partitions' sums.
+// The gradients of `weight` and, if it has data, of `bias`, which are written, from that of
+// `output`, which is read. `packed` holds the partitions' sums.
 struct GradientJob : Job {
   GradientPlan plan;
 };

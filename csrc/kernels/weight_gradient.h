@@ -28,7 +28,23 @@ Job make_chunk(const GradientJob& whole, Index number) {
   job.output = job.output.moved((group * g.filters + filter) * job.output.channel);
   job.weight = job.weight.moved(group * job.weight_group + filter * job.weight.image +
                                 channel * job.weight.channel);
+  job.bias = job.bias.data != nullptr && channel == 0
+                 ? job.bias.moved((group * g.filters + filter) * job.bias.channel)
+                 : View{};
   return job;
+}
+
+// The floats of one panel's sums that a chunk uses.
+Index summed_floats(const Job& chunk) {
+  return (chunk.geometry.depth() + (chunk.bias.data != nullptr)) * chunk.schedule.panel_filters;
+}
+
+void write_gradients(const Job& chunk, const Panel& panel, const Real* sums) {
+  unpack_terms(chunk, panel, sums);
+  if (chunk.bias.data == nullptr) return;
+  const Index step = chunk.bias.channel;
+  write({sums + chunk.geometry.depth() * chunk.schedule.panel_filters, 0, 1}, chunk.bias,
+        {panel.first * step, 0, step}, 1, panel.filters);
 }
 
 class GradientSummer {
@@ -102,7 +118,24 @@ class GradientSummer {
                 .b_depth = buffer<Index>(scratch_, w_.exceptions),
                 .c = buffer(scratch_, plan_.recent) + i * plan_.panel_floats};
       accumulate(p, gradients, is_first && !tiles_);
+      if (job_.bias.data != nullptr)
+        add_rows(gradients, block.outputs(), p.c + p.rows * pitch_, is_first);
       if (with_tiles) add_tiles(block, panel, transformed_sums(i), is_first);
+    }
+  }
+
+  // Adds them up in short runs, which keeps the rounding small, and adds that to `sum` or sets it.
+  void add_rows(const Real* rows, Index count, Real* sum, bool sets) const {
+    constexpr Index kRun = 32;
+    for (Index i = 0; i < pitch_; i += kLanes) {
+      Vec total{};
+      for (Index first = 0; first < count; first += kRun) {
+        Vec run{};
+        for (Index row = first; row < min(first + kRun, count); ++row)
+          run += load(rows + row * pitch_ + i);
+        total += run;
+      }
+      store(sum + i, sets ? total : load(sum + i) + total);
     }
   }
 
@@ -187,7 +220,7 @@ class GradientSummer {
     Real *totals = buffer(scratch_, plan_.totals), *errors = buffer(scratch_, plan_.errors);
     for (Index panel = 0; panel < s_.panels; ++panel) {
       const Index first = panel * plan_.panel_floats;
-      for (Index i = first, end = first + job_.geometry.depth() * pitch_; i < end; i += kLanes) {
+      for (Index i = first, end = first + summed_floats(job_); i < end; i += kLanes) {
         const Vec before = is_first ? Vec{} : load(totals + i);
         const Vec term = is_first ? load(recent + i) : load(recent + i) - load(errors + i),
                   after = before + term;
@@ -221,12 +254,11 @@ void sum_gradient(const Job& job, char* scratch, UnitQueue& units) {
             .sum(blocks * partition / plan.partitions, blocks * (partition + 1) / plan.partitions);
     for (Index i = 0; i < chunk.schedule.panels; ++i, sums += plan.panel_floats) {
       if (plan.partitions == 1) {
-        unpack_terms(chunk, Panel(chunk, 0, i), sums);
+        write_gradients(chunk, Panel(chunk, 0, i), sums);
       } else {
         Real* partial =
             static_cast<Real*>(job.packed) + unit * plan.chunk_floats() + i * plan.panel_floats;
-        copy_matrix({sums, 0, 1}, {partial, 0, 1}, 1,
-                    chunk.geometry.depth() * job.schedule.panel_filters);
+        copy_matrix({sums, 0, 1}, {partial, 0, 1}, 1, summed_floats(chunk));
       }
     }
   }
@@ -241,13 +273,13 @@ void join_partitions(const Job& job, char* scratch, UnitQueue& units) {
     const Index panel = unit % job.schedule.panels;
     if (panel >= chunk.schedule.panels) continue;
     const Real* partials = static_cast<Real*>(job.packed) + unit * plan.panel_floats;
-    for (Index i = 0; i < chunk.geometry.depth() * job.schedule.panel_filters; i += kLanes) {
+    for (Index i = 0; i < summed_floats(chunk); i += kLanes) {
       Vec total{};
       for (Index partition = 0; partition < plan.partitions; ++partition)
         total += load(partials + partition * plan.chunks() * plan.chunk_floats() + i);
       store(totals + i, total);
     }
-    unpack_terms(chunk, Panel(chunk, 0, panel), totals);
+    write_gradients(chunk, Panel(chunk, 0, panel), totals);
   }
 }
 

@@ -41,10 +41,20 @@ Dtype dtype_of(const Tensor& tensor) {
   }
 }
 
-Tensor empty_strided(Sizes sizes, Sizes strides, const Tensor& like) {
+Tensor empty_strided(Sizes sizes, Sizes strides, const Tensor& like, Arena* arena = nullptr) {
   AtenTensorHandle handle;
   std::int32_t dtype;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(like.get(), &dtype));
+  if (arena != nullptr) {
+    Index bytes = like.element_size();
+    for (Index size : sizes)
+      require(!__builtin_mul_overflow(bytes, size, &bytes),
+              "could not allocate an output of shape ", sizes);
+    TORCH_ERROR_CODE_CHECK(aoti_torch_create_tensor_from_blob(
+        arena->take(bytes), sizes.size(), sizes.data(), strides.data(), 0, dtype,
+        aoti_torch_device_type_cpu(), 0, &handle));
+    return Tensor(handle);
+  }
   require(aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), dtype,
                                    aoti_torch_device_type_cpu(), 0, &handle) == AOTI_TORCH_SUCCESS,
           "could not allocate an output of shape ", sizes);
@@ -61,9 +71,20 @@ bool same_layout(const Tensor& a, const Tensor& b) {
   return true;
 }
 
-std::shared_ptr<PackedForms> packed_forms(const Tensor& number, const Tensor& weight) {
-  const auto snapshot = Snapshot::find(read_bytes<Index>(number, "snapshot"));
-  return snapshot ? snapshot->forms_for(weight) : nullptr;
+// What an op's `snapshot` tensor holds.
+struct SnapshotKey {
+  Index number;
+  Index evicted;
+};
+
+// Marks the request as frozen, unless it returns null.
+std::shared_ptr<PackedForms> packed_forms(const Tensor& key, const Tensor& weight,
+                                          Request& request) {
+  const auto [number, evicted] = read_bytes<SnapshotKey>(key, "snapshot");
+  const auto snapshot = Snapshot::find(number);
+  auto forms = snapshot ? snapshot->forms_for(weight) : nullptr;
+  request.frozen = forms != nullptr, request.evicted = request.frozen && evicted;
+  return forms;
 }
 
 }  // namespace
@@ -110,15 +131,15 @@ Call::Call(const Tensor& input, const Tensor& weight, const std::optional<Tensor
   set_weight(problem, data_of(weight, "weight"), dtype, {weight_strides_, rank});
 }
 
-Tensor Call::run(Request request, const std::optional<Tensor>& snapshot,
-                 std::optional<bool> channels_innermost, const std::optional<Tensor>& residual) {
+Tensor Call::run(Request request, const std::optional<Tensor>& snapshot, const Destination& to) {
+  const auto& [channels_innermost, residual, arena] = to;
   const std::vector<Index> sizes = output_sizes(arguments_, problem.geometry);
   const std::vector<Index> strides =
       !channels_innermost   ? output_strides(arguments_, as_span(input_.strides()),
                                              {weight_strides_, arguments_.weight.size()}, sizes)
       : *channels_innermost ? channels_last_strides(arguments_, sizes)
                             : contiguous_strides(sizes);
-  Tensor output = empty_strided(sizes, strides, input_);
+  Tensor output = empty_strided(sizes, strides, input_, arena);
   if (problem.geometry.batch == 0) return output;
   const Dtype dtype = problem.input.dtype;
   problem.output = activation_view(output.mutable_data_ptr(), dtype, strides, arguments_);
@@ -138,15 +159,14 @@ Tensor Call::run(Request request, const std::optional<Tensor>& snapshot,
     problem.residual = {addend->const_data_ptr(), dtype};
   }
 
-  const auto forms = snapshot ? packed_forms(*snapshot, weight_) : nullptr;
-  request.frozen = forms != nullptr;
+  const auto forms = snapshot ? packed_forms(*snapshot, weight_, request) : nullptr;
   for_each_job(problem, request, thread_count(),
                [&](Job& job) { run_job(job, forms.get(), run_on_torch_threads); });
   return output;
 }
 
-Tensor weight_gradient(const Tensor& input, const Tensor& gradient, Arguments arguments,
-                       Index algorithm) {
+ParameterGradients parameter_gradients(const Tensor& input, const Tensor& gradient,
+                                       Arguments arguments, Index algorithm, bool wants_bias) {
   require_floats(input, gradient, "gradient");
   arguments.input = as_span(input.sizes());
   Problem p{.geometry = validate(arguments)};
@@ -158,10 +178,15 @@ Tensor weight_gradient(const Tensor& input, const Tensor& gradient, Arguments ar
   p.input = activation_view(data_of(input, "input"), dtype, as_span(input.strides()), arguments);
   p.output =
       activation_view(data_of(gradient, "gradient"), dtype, as_span(gradient.strides()), arguments);
-  Tensor result = empty_strided(arguments.weight, strides, input);
-  if (input.numel() == 0) return torch::stable::zero_(result);
-  set_weight(p, result.mutable_data_ptr(), dtype, strides);
-  run_weight_gradient(p, algorithm, thread_count(), run_on_torch_threads);
+  ParameterGradients result{empty_strided(arguments.weight, strides, input)};
+  if (input.numel() == 0) return {torch::stable::zero_(result.weight)};
+  set_weight(p, result.weight.mutable_data_ptr(), dtype, strides);
+  if (wants_bias) {
+    constexpr Index kStride[] = {1};
+    result.bias = empty_strided(arguments.weight.first(1), kStride, input);
+    p.bias = {.data = result.bias->mutable_data_ptr(), .dtype = dtype, .channel = 1};
+  }
+  if (!run_weight_gradient(p, algorithm, thread_count(), run_on_torch_threads)) result.bias.reset();
   return result;
 }
 

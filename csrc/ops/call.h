@@ -6,12 +6,14 @@
 #include <cstring>
 #include <optional>
 
+#include "engine/memory.h"
 #include "kernels/job.h"
 
 namespace im2col {
 
 using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
+using OptionalTensor = std::optional<Tensor>;
 
 inline Sizes as_span(torch::headeronly::IntHeaderOnlyArrayRef values) {
   return {values.data(), values.size()};
@@ -34,6 +36,12 @@ T read_bytes(const Tensor& tensor, const char* name) {
   return value;
 }
 
+struct Destination {
+  std::optional<bool> channels_innermost;  // if unset, the memory format is aten's
+  OptionalTensor residual;
+  Arena* arena = nullptr;  // if set, the output only borrows its memory
+};
+
 // One convolution. The output has the input's dtype.
 class Call {
  public:
@@ -43,10 +51,8 @@ class Call {
        const Arguments& arguments, bool weight_channels_last = false);
   Call(const Call&) = delete;
 
-  // Runs it into a new tensor, whose memory format is aten's unless `channels_innermost` is set.
-  Tensor run(Request request, const std::optional<Tensor>& snapshot,
-             std::optional<bool> channels_innermost = {},
-             const std::optional<Tensor>& residual = {});
+  // Runs it into a new tensor.
+  Tensor run(Request request, const OptionalTensor& snapshot, const Destination& to = {});
 
   Problem problem;
 
@@ -58,8 +64,13 @@ class Call {
   Index weight_strides_[4] = {};
 };
 
+struct ParameterGradients {
+  Tensor weight;
+  OptionalTensor bias;  // only if it is wanted, and falls out of the weight's
+};
+
 // `arguments` has the weight's shape, and `gradient` is that of the output.
-Tensor weight_gradient(const Tensor& input, const Tensor& gradient, Arguments arguments,
-                       Index algorithm);
+ParameterGradients parameter_gradients(const Tensor& input, const Tensor& gradient,
+                                       Arguments arguments, Index algorithm, bool wants_bias);
 
 }  // namespace im2col

@@ -1,38 +1,14 @@
 // The ops: their schemas, and from their arguments to a `Call`.
 #include <torch/csrc/stable/library.h>
 
-#include "ops/call.h"
+#include "ops/chain.h"
+#include "ops/floats.h"
 #include "ops/quantization.h"
 
 namespace im2col {
 namespace {
 
 using List = std::vector<Index>;
-using OptionalTensor = std::optional<Tensor>;
-
-Activation make_activation(const char* name, Index kind, double alpha, double beta) {
-  require(kind >= 0 && kind < Activation::kCount, name, " is unknown: ", kind);
-  return {static_cast<Activation::Kind>(kind), alpha, beta};
-}
-
-View channel_values(const Problem& problem, const Tensor& input, const OptionalTensor& values,
-                    const char* name) {
-  if (!values) return {};
-  require_floats(input, *values, name);
-  const Index channels = problem.geometry.groups * problem.geometry.filters;
-  const Sizes sizes = as_span(values->sizes());
-  require(sizes.size() == 1 && sizes[0] == channels, name, " must have shape [", channels,
-          "], got ", sizes);
-  return {
-      .data = data_of(*values, name), .dtype = problem.input.dtype, .channel = values->stride(0)};
-}
-
-void set_up_floats(Problem& problem, const Tensor& input, const Tensor& weight,
-                   const OptionalTensor& bias, Index activation, double alpha, double beta) {
-  require_floats(input, weight, "weight");
-  problem.bias = channel_values(problem, input, bias, "bias");
-  problem.activation = make_activation("activation", activation, alpha, beta);
-}
 
 Tensor conv(Tensor input, Tensor weight, OptionalTensor bias, List stride, List padding,
             List dilation, Index groups, Index padding_mode, bool channels_last, Index activation,
@@ -45,30 +21,17 @@ Tensor conv(Tensor input, Tensor weight, OptionalTensor bias, List stride, List 
   return call.run(make_request(call.problem.input.dtype, algorithm, fast_math), snapshot);
 }
 
-// `conv`'s settings as the bytes of one tensor, which Python passes in a third of the time.
-struct PackedSettings {
-  Index rank, stride[2], padding[4], dilation[2], groups, padding_mode, channels_last, activation;
-  double alpha, beta;
-  Index algorithm, fast_math, transposed, output_padding[2];
-
-  Arguments arguments() const {
-    const size_t n = rank == 1 ? 1 : 2;
-    return {.stride = {stride, n},
-            .padding = {padding, 2 * n},
-            .dilation = {dilation, n},
-            .groups = groups,
-            .padding_mode = padding_mode,
-            .channels_last = channels_last != 0,
-            .output_padding = {output_padding, transposed ? n : 0}};
-  }
-};
-
-Tensor conv_eager(Tensor input, Tensor weight, OptionalTensor bias, Tensor settings,
-                  OptionalTensor snapshot) {
-  const auto s = read_bytes<PackedSettings>(settings, "settings");
+Tensor run_packed(const Tensor& input, const Tensor& weight, const OptionalTensor& bias,
+                  const PackedSettings& s, const OptionalTensor& snapshot) {
   Call call(input, weight, bias, s.arguments());
   set_up_floats(call.problem, input, weight, bias, s.activation, s.alpha, s.beta);
   return call.run(make_request(call.problem.input.dtype, s.algorithm, s.fast_math), snapshot);
+}
+
+Tensor conv_eager(Tensor input, Tensor weight, OptionalTensor bias, Tensor settings,
+                  OptionalTensor snapshot) {
+  return run_packed(input, weight, bias, read_bytes<PackedSettings>(settings, "settings"),
+                    snapshot);
 }
 
 Tensor conv_fused(Tensor input, Tensor weight, OptionalTensor bias, OptionalTensor scale,
@@ -82,19 +45,45 @@ Tensor conv_fused(Tensor input, Tensor weight, OptionalTensor bias, OptionalTens
       {{}, {}, {}, stride, padding, dilation, groups, padding_mode, channels_last, output_padding});
   Problem& p = call.problem;
   set_up_floats(p, input, weight, bias, activation, alpha, beta);
-  p.scale = channel_values(p, input, scale, "scale");
-  p.input_activation =
-      make_activation("input_activation", input_activation, input_alpha, input_beta);
+  set_up_neighbours(p, input, scale, input_activation, input_alpha, input_beta);
   return call.run(make_request(p.input.dtype, algorithm, fast_math), snapshot,
-                  channels_innermost && !channels_last, residual);
+                  {channels_innermost && !channels_last, residual});
 }
 
 Tensor conv_weight_gradient(Tensor input, Tensor gradient, List weight_shape, List stride,
                             List padding, List dilation, Index groups, bool channels_last,
                             Index algorithm) {
-  return weight_gradient(
-      input, gradient, {{}, weight_shape, {}, stride, padding, dilation, groups, 0, channels_last},
-      algorithm);
+  return parameter_gradients(
+             input, gradient,
+             {{}, weight_shape, {}, stride, padding, dilation, groups, 0, channels_last}, algorithm,
+             false)
+      .weight;
+}
+
+// The whole backward pass of an ordinary convolution. The bias's gradient is None if it would
+// take a pass of its own.
+std::tuple<OptionalTensor, OptionalTensor, OptionalTensor> conv_backward_eager(
+    Tensor gradient, Tensor input, Tensor weight, Tensor settings, bool of_input, bool of_weight,
+    bool of_bias) {
+  auto s = read_bytes<PackedSettings>(settings, "settings");
+  require(!s.transposed && !s.padding_mode && !s.activation,
+          "settings must have no transposition, padding mode or activation");
+  Arguments arguments = s.arguments();
+  arguments.input = as_span(input.sizes()), arguments.weight = as_span(weight.sizes());
+  std::tuple<OptionalTensor, OptionalTensor, OptionalTensor> results;
+  auto& [input_gradient, weight_gradient, bias_gradient] = results;
+  if (of_weight) {
+    auto gradients = parameter_gradients(input, gradient, arguments, s.algorithm, of_bias);
+    weight_gradient = std::move(gradients.weight), bias_gradient = std::move(gradients.bias);
+  }
+  if (of_input) {
+    const Geometry g = validate(arguments);
+    s.transposed = true;
+    s.output_padding[0] = g.y.unread(),
+    s.output_padding[arguments.spatial_rank() - 1] = g.x.unread();
+    input_gradient = run_packed(gradient, weight, {}, s, {});
+  }
+  return results;
 }
 
 Tensor conv_in_int8(Tensor input, Tensor weight, OptionalTensor bias, Tensor input_scale,
@@ -162,14 +151,17 @@ Tensor quantized_conv_eager(Tensor input, Tensor weight, OptionalTensor bias,
       "int algorithm=0, bool fast_math=False, SymInt[] output_padding=[], " IM2COL_END
 
 STABLE_TORCH_LIBRARY(torch_im2col, library) {
-  // `conv` gets autograd rules in Python. The next three have none, which makes them cheaper to
-  // call. The eager ops never appear in a graph. Python defines `_conv_fused`.
+  // `conv` gets autograd rules in Python. The next four have none, which makes them cheaper to
+  // call. The eager ops never appear in a graph. Python defines `_conv_fused` and `_conv_chain`.
   library.def("conv(" IM2COL_TENSORS IM2COL_FLOAT_SETTINGS);
   library.def("_conv_no_grad(" IM2COL_TENSORS IM2COL_FLOAT_SETTINGS);
   library.def(
       "_conv_weight_gradient(Tensor input, Tensor gradient, SymInt[] weight_shape, " IM2COL_SIZES
       "bool channels_last, int algorithm) -> Tensor");
   library.def("_conv_eager(" IM2COL_TENSORS "Tensor settings, " IM2COL_END);
+  library.def(
+      "_conv_backward_eager(Tensor gradient, Tensor input, Tensor weight, Tensor settings, bool "
+      "of_input, bool of_weight, bool of_bias) -> (Tensor?, Tensor?, Tensor?)");
   library.def(
       "conv_in_int8(" IM2COL_TENSORS
       "Tensor input_scale, Tensor input_zero_point, " IM2COL_SIZES IM2COL_OPTIONS IM2COL_END);
@@ -183,8 +175,10 @@ STABLE_TORCH_LIBRARY_IMPL(torch_im2col, CPU, library) {
   library.impl("conv", TORCH_BOX(&conv));
   library.impl("_conv_no_grad", TORCH_BOX(&conv));
   library.impl("_conv_fused", TORCH_BOX(&conv_fused));
+  library.impl("_conv_chain", TORCH_BOX(&conv_chain));
   library.impl("_conv_weight_gradient", TORCH_BOX(&conv_weight_gradient));
   library.impl("_conv_eager", TORCH_BOX(&conv_eager));
+  library.impl("_conv_backward_eager", TORCH_BOX(&conv_backward_eager));
   library.impl("conv_in_int8", TORCH_BOX(&conv_in_int8));
   library.impl("quantized_conv", TORCH_BOX(&quantized_conv));
   library.impl("_quantized_conv_eager", TORCH_BOX(&quantized_conv_eager));

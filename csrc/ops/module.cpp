@@ -19,15 +19,16 @@ using List = std::vector<Index>;
 
 py::dict plan(const List& input, const List& weight, const std::optional<List>& bias,
               const List& stride, const List& padding, const List& dilation, Index groups,
-              Index padding_mode, bool channels_last, Index algorithm, bool frozen, bool fast_math,
-              const List& output_padding, Dtype dtype) {
+              Index padding_mode, bool channels_last, Index algorithm, bool frozen, bool evicted,
+              bool fast_math, const List& output_padding, Dtype dtype) {
   const Arguments arguments{input,    weight, bias,         stride,        padding,
                             dilation, groups, padding_mode, channels_last, output_padding};
   Problem problem{.geometry = validate(arguments)};
   const List output = output_sizes(arguments, problem.geometry);
   problem.input = activation_view(nullptr, dtype, contiguous_strides(input), arguments);
   problem.output = activation_view(nullptr, dtype, contiguous_strides(output), arguments);
-  const Request request = make_request(dtype, algorithm, fast_math, frozen);
+  Request request = make_request(dtype, algorithm, fast_math, frozen);
+  request.evicted = evicted;
   Algorithm main;
   double plain = 0, done = 0, most = 0;
   Index workspace = 0, packed = 0;
@@ -54,7 +55,8 @@ double int8_gain(const List& input, const List& weight, const List& stride, cons
       validate({input, weight, {}, stride, padding, dilation, groups, padding_mode, channels_last});
   require(g.batch > 0 && g.channels > 0, "input must not be empty, got shape ", Sizes(input));
   const Cpu& cpu = machine().cpu;
-  return estimate_cycles(g, choose_algorithm(g, cpu, {algorithm, true}), cpu, true) /
+  const Request request{.algorithm = algorithm, .frozen = true};
+  return estimate_cycles(g, choose_algorithm(g, cpu, request), cpu, request) /
          estimate_int8_cycles(g, cpu);
 }
 

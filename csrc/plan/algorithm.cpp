@@ -36,7 +36,7 @@ constexpr Index kMinTiledFilters = 8;
 constexpr Index kMaxTileFloats = 1 << 19;
 constexpr Index kMaxSliceProducts = 1 << 12;
 
-// A stencil sums its window in one block, and in int8 within 2^24.
+// A stencil sums its window in one block.
 constexpr Index kMaxStencilTaps = 256;
 // Pairs of channels are packed whole, so a chunk overhangs by up to this many terms.
 constexpr Index kMaxBfloat16Taps = 64;
@@ -111,17 +111,19 @@ Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs
 // Keeps the cheapest of the algorithms that it is offered.
 class Contest {
  public:
-  Contest(const Geometry& geometry, const Cpu& cpu, bool frozen)
-      : g_(geometry), cpu_(cpu), frozen_(frozen) {}
+  Contest(const Geometry& geometry, const Cpu& cpu, Request request)
+      : g_(geometry), cpu_(cpu), request_(request) {}
 
   void offer(const Algorithm& tiles) {
     for (bool packs_ahead : {true, false}) {
       if (packs_ahead && tiles.sum == Sum::kDots) continue;
       const Algorithm a = with_blocks(tiles, g_, cpu_, packs_ahead);
-      if (packs_ahead && !frozen_ && packed_bytes(g_, a, cpu_) > kMaxLivePackedBytes) continue;
-      const double cycles = estimate_cycles(g_, a, cpu_, frozen_);
+      if (packs_ahead && !request_.frozen && packed_bytes(g_, a, cpu_) > kMaxLivePackedBytes)
+        continue;
+      const double cycles = estimate_cycles(g_, a, cpu_, request_);
       if (cycles < best_cycles_) best_ = a, best_cycles_ = cycles;
-      if (!a.tiled() && (frozen_ || a.taps_outermost)) return;  // only packing ahead serves these
+      if (!a.tiled() && (request_.frozen || a.taps_outermost))
+        return;  // only packing ahead serves these
     }
   }
   const Algorithm& winner() const { return best_; }
@@ -129,7 +131,7 @@ class Contest {
  private:
   const Geometry& g_;
   const Cpu& cpu_;
-  bool frozen_;
+  Request request_;
   Algorithm best_;
   double best_cycles_ = HUGE_VAL;
 };
@@ -168,7 +170,7 @@ void offer_tiles(const Geometry& g, const Cpu& cpu, Index request, Offer offer) 
 }  // namespace
 
 Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
-  Contest contest(g, cpu, request.frozen);
+  Contest contest(g, cpu, request);
   offer_tiles(g, cpu, request.algorithm, [&](const Algorithm& a) { contest.offer(a); });
   if (request.algorithm > kIm2colAlgorithm) return contest.winner();
   if (g.depthwise() && g.taps() <= kMaxStencilTaps) {

@@ -93,6 +93,7 @@ struct Request {
   Index algorithm = kAutoAlgorithm;
   bool frozen = false;    // packed weights outlive the call
   bool bfloat16 = false;  // the factors are bfloat16, or may be rounded to it
+  bool evicted = false;   // other layers push the packed weight out of the caches between calls
   bool operator==(const Request&) const = default;
 };
 

@@ -94,8 +94,8 @@ double move_cycles(double input_vectors, double output_vectors, bool transposes_
          output_vectors * (transposes_output ? kTranspose : 0);
 }
 
-double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen,
-                                Layouts layouts) {
+double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu,
+                                Request request, Layouts layouts) {
   const double positions = static_cast<double>(g.positions()) * g.groups;
   double cycles = move_cycles(needs_gather(g, a, cpu, Lanes::kFilters, layouts) * positions *
                                   g.inputs_per_output() * vectors(g.channels, cpu),
@@ -117,8 +117,10 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
   // Short slices skip their zeros, so not all of the packed weight is read.
   const double used = multiplications(g, a) / (rows * g.groups * g.filters * g.channels *
                                                (a.tiled() ? a.points() * a.slices() : g.taps()));
-  const double read = read_cycles(packed_bytes(g, a, cpu) * used, cpu);
-  return cycles + overlapped(gemm, blocks * read) + (frozen ? 0 : packing_cycles(g, a, cpu) + read);
+  const double bytes = packed_bytes(g, a, cpu) * used, read = read_cycles(bytes, cpu);
+  const double first_read = request.evicted ? bytes / kMemoryRate : read;
+  return cycles + overlapped(gemm, first_read + (blocks - 1) * read) +
+         (request.frozen ? 0 : packing_cycles(g, a, cpu) + read);
 }
 
 // With positions along the lanes, rows are multiplied with the columns that their windows overhang.
@@ -193,9 +195,9 @@ double packed_bytes(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
          terms_per_step(a);
 }
 
-double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, bool frozen) {
+double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, Request request) {
   if (a.sum == Sum::kDots) return cycles_with_depth_lanes(g, cpu);
-  const double cycles = cycles_with_filter_lanes(g, a, cpu, frozen, kChannelsFirst);
+  const double cycles = cycles_with_filter_lanes(g, a, cpu, request, kChannelsFirst);
   if (a.tiled() || a.sum == Sum::kBfloat16) return cycles;
   // The tie-break leaves a plain layer the better way to pack, should a layout need it packed.
   return std::min(cycles, cycles_with_position_lanes(g, a, cpu, kChannelsFirst) + 1e-6 * cycles);
@@ -203,7 +205,7 @@ double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, bo
 
 // The gradient's stages mirror those of a live layer that packs ahead.
 double estimate_gradient_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
-  return cycles_with_filter_lanes(g, a, cpu, false, kChannelsFirst);
+  return cycles_with_filter_lanes(g, a, cpu, {}, kChannelsFirst);
 }
 
 double estimate_int8_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts,
@@ -275,7 +277,7 @@ Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layout
   if (a.sum == Sum::kStencil) return Lanes::kPositions;
 
   return cycles_with_position_lanes(g, a, cpu, layouts) <
-                 cycles_with_filter_lanes(g, a, cpu, a.packs_ahead, layouts)
+                 cycles_with_filter_lanes(g, a, cpu, {.frozen = a.packs_ahead}, layouts)
              ? Lanes::kPositions
              : Lanes::kFilters;
 }

@@ -9,7 +9,7 @@ namespace im2col {
 double packed_bytes(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu);
 
 double estimate_cycles(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu,
-                       bool frozen);
+                       Request request);
 
 double estimate_gradient_cycles(const Geometry& geometry, const Algorithm& algorithm,
                                 const Cpu& cpu);

@@ -33,6 +33,10 @@ struct Axis {
   Index phases = 1;  // neighbouring outputs of a transposed convolution that each position makes
 
   IM2COL_INLINE bool padded() const { return pad_before + pad_after > 0; }
+  // The positions after the last window.
+  IM2COL_INLINE Index unread() const {
+    return input + pad_before + pad_after - (kernel - 1) * dilation - 1 - (output - 1) * stride;
+  }
   // Whether a stencil should run it as `dilation` undilated axes, whose windows share their loads.
   IM2COL_INLINE bool interleaves() const {
     return stride == 1 && dilation > 1 && dilation <= 16 && output >= 4 * dilation;

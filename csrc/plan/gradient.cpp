@@ -67,7 +67,7 @@ GradientPlan plan_gradient(const Geometry& g, const Cpu& cpu, Layouts layouts, I
   p.algorithm.chunk_channels = chunk.channels;
   Schedule& s = p.schedule = make_gradient_blocks(chunk, p.algorithm, cpu, layouts);
   p.partitions = min(p.partitions, s.blocks());
-  p.panel_floats = chunk.depth() * s.panel_filters;
+  p.panel_floats = (chunk.depth() + 1) * s.panel_filters;
   p.recent = s.workspace.reserve(p.chunk_floats(), cpu.real_bytes);
   p.totals = s.workspace.reserve(p.chunk_floats(), cpu.real_bytes);
   p.errors = s.workspace.reserve(p.chunk_floats(), cpu.real_bytes);

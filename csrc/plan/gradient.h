@@ -17,7 +17,7 @@ struct GradientPlan {
   Index partitions = 1;
   Index threads = 1;
 
-  Index panel_floats = 0;  // of one panel's plain sums
+  Index panel_floats = 0;  // of one panel's plain sums, with a last row for the bias
   // Byte offsets into scratch memory, of buffers with a part for each panel.
   Index recent = 0;
   Index totals = 0;
