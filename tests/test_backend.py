@@ -99,6 +99,31 @@ def test_a_vision_model_is_fused_and_follows_every_edit(prepare):
     assert_runs_on_our_kernels(lambda: compiled(x))
 
 
+@torch.no_grad()
+def test_dropout_in_eval_mode_does_not_stop_fusion():
+    block = Residual(nn.Conv2d(20, 20, 1), normalisation(20), nn.Dropout())
+    model, x = nn.Sequential(block, nn.Conv2d(20, 4, 3)).eval(), torch.randn(2, 20, 9, 9)
+    y, (code,) = run_and_get_code(compile_with_ours(model), x)
+    assert code.count("= torch.ops.torch_im2col.") == 1
+    assert_accurate(y, in_float64(model)(x.double()))
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        nn.AvgPool2d(300, ceil_mode=True),
+        nn.AvgPool2d((9, 2), ceil_mode=True, count_include_pad=False),
+        nn.AvgPool2d(8, 3, ceil_mode=True),
+        nn.AvgPool2d(8, 3, 1, ceil_mode=True),
+        nn.AvgPool2d(30, ceil_mode=True, divisor_override=5),
+    ],
+)
+@torch.no_grad()
+def test_a_pooling_window_may_overhang_the_input(pool):
+    model, x = nn.Sequential(nn.Conv2d(3, 20, 1), pool), torch.rand(2, 3, 7, 11)
+    assert_accurate(compile_with_ours(model)(x), in_float64(model)(x.double()))
+
+
 class Branches(nn.Module):
     """Several results leave the run, one is read twice, and a buffer changes in the middle."""
 

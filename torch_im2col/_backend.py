@@ -12,7 +12,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.pattern_matcher import CallFunctionVarArgs, Match
 
-from . import _aten_ops, _chaining, _fusion, _layouts
+from . import _aten_ops, _chaining, _fusion, _layouts, _simplifying
 
 aten = torch.ops.aten
 
@@ -34,6 +34,7 @@ def _decompose(node: fx.Node) -> None:
 
 class _FuseConvolutions(CustomGraphPass):
     def __call__(self, graph: fx.Graph) -> None:
+        _simplifying.simplify(graph)
         _fusion.fuse(graph)
         decompositions = select_decomp_table()
         for node in list(graph.nodes):
