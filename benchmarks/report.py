@@ -14,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 DATA, DOCS = HERE.parent / "build" / "benchmarks", HERE.parent / "docs"
 
 # Draw with a new seed after tuning, so that the layers stay ones that nothing was tuned to.
-SEED = 21
+SEED = 41
 RANDOM = "--layers random.jsonl --threads 1"
 AVX2 = {
     "TORCH_IM2COL_ISA": "avx2",
@@ -37,7 +37,10 @@ COMMANDS = {
     "--family dense1d dense2d strided transposed thin short",
     "models": "models.py --seconds 0.6",
     "training": "training.py --every 3 --seconds 0.04 --max-multiplications 4e9",
+    "random_training": "training.py --layers random.jsonl --every 4 --seconds 0.02 "
+    "--max-multiplications 2e9",
     "int8": "int8_layers.py --batch 1 --seconds 0.03",
+    "random_int8": f"int8_layers.py {RANDOM} --batch 1 --seconds 0.02",
 }
 
 

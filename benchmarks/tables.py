@@ -152,12 +152,14 @@ def page(data, commands):
                     "Forward plus backward. Batch 32 leaves out the larger layers.",
                     "training",
                 ),
+                families("Training on random layers", "As above.", "random_training"),
                 families(
                     "int8",
                     "Channels first and last. The fastest is the better of "
                     "`torch.ops.quantized` and ONNX Runtime.",
                     "int8",
                 ),
+                families("int8 on random layers", "As above, on one thread.", "random_int8"),
                 families("AVX2", "The same CPU, with us, aten and oneDNN capped to AVX2.", "avx2"),
                 section(
                     "Other dtypes",

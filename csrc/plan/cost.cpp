@@ -97,8 +97,11 @@ double move_cycles(double input_vectors, double output_vectors, bool transposes_
 double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu,
                                 Request request, Layouts layouts) {
   const double positions = static_cast<double>(g.positions()) * g.groups;
+  // A few channels are zipped, a vector of positions at a time.
+  const bool zips = g.channels <= 4 && !layouts.input_channels_last && layouts.output_channels_last;
+  const double input_vectors = zips ? 1. * g.channels / cpu.lanes : vectors(g.channels, cpu);
   double cycles = move_cycles(needs_gather(g, a, cpu, Lanes::kFilters, layouts) * positions *
-                                  g.inputs_per_output() * vectors(g.channels, cpu),
+                                  g.inputs_per_output() * input_vectors,
                               positions * vectors(g.filters, cpu), !layouts.input_channels_last,
                               !layouts.output_channels_last);
   if (a.sum == Sum::kBfloat16)

@@ -210,12 +210,16 @@ const char* check(const Case& c, Problem p) {
   if (int8 || c.transposed) return nullptr;
 
   const Tensor gradient(sizes, c.dtype, pick({0, 1}));
-  p.output = gradient.view(), p.bias = {};
+  p.output = gradient.view();
   expected.assign(c.weight[0] * g.depth(), 0);
   for_each_product(g, x, w, gradient,
                    [&](Index i, Index k, Index o) { expected[k] += x[i] * gradient[o]; });
-  run_weight_gradient(p, kAutoAlgorithm, pick({1, 3}), run_in_turn);
-  return matches(w, expected, c.dtype) ? nullptr : "weight gradient";
+  const bool has_bias = run_weight_gradient(p, kAutoAlgorithm, pick({1, 3}), run_in_turn);
+  if (!matches(w, expected, c.dtype)) return "weight gradient";
+  expected.assign(sizes[1], 0);
+  for (Index o = 0; o < sizes[0] * sizes[1] * sizes[2] * sizes[3]; ++o)
+    expected[o / gradient.strides()[1] % sizes[1]] += gradient[o];
+  return !has_bias || matches(bias, expected, c.dtype) ? nullptr : "bias gradient";
 }
 
 int run(Index cases) {
