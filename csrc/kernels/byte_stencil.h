@@ -52,14 +52,14 @@ constexpr int spread_halves(int lane) { return lane / 4 * 2 + lane % 2; }
 class ByteStencilDriver {
  public:
   ByteStencilDriver(const Job& job, char* scratch)
-      : job_(job),
+      : zeros_(Words{} + (job.quantization->input_zero_point & 0xff) * 0x01010101u),
+        job_(job),
         g_(job.geometry),
         q_(*job.quantization),
         s_(job.schedule),
         scratch_(scratch),
         window_(g_, job.algorithm),
-        line_(window_.items(s_.stencil_run) * kVectorBytes),
-        zeros_(Words{} + (q_.input_zero_point & 0xff) * 0x01010101u) {
+        line_(window_.items(s_.stencil_run) * kVectorBytes) {
     const View& in = job.input;
     input_end_ = in.at<std::uint8_t>((g_.batch - 1) * in.image +
                                      (g_.groups / job.input_repeats - 1) * in.channel +
@@ -287,6 +287,7 @@ class ByteStencilDriver {
     while (count > 0) tile(std::integral_constant<int, 1>{});
   }
 
+  Words zeros_;  // the bytes that stand for padding
   const Job& job_;
   const Geometry& g_;
   const Quantization& q_;
@@ -294,7 +295,7 @@ class ByteStencilDriver {
   char* scratch_;
   WordWindow window_;
   Index line_;  // words between the lines of a run
-  Words zeros_;
+
   const std::uint8_t* input_end_;
 };
 

@@ -56,8 +56,11 @@ double int8_gain(const List& input, const List& weight, const List& stride, cons
   require(g.batch > 0 && g.channels > 0, "input must not be empty, got shape ", Sizes(input));
   const Cpu& cpu = machine().cpu;
   const Request request{.algorithm = algorithm, .frozen = true};
-  return estimate_cycles(g, choose_algorithm(g, cpu, request), cpu, request) /
-         estimate_int8_cycles(g, cpu);
+  // Quantizing its input costs more than a depthwise layer's sums do.
+  if (g.depthwise()) return 1;
+  constexpr double kFloatCallCycles = 2e4, kInt8CallCycles = 6e4;
+  return (estimate_cycles(g, choose_algorithm(g, cpu, request), cpu, request) + kFloatCallCycles) /
+         (estimate_int8_cycles(g, cpu) + kInt8CallCycles);
 }
 
 // For the benchmarks: c = a b^T on one thread, in blocks of the given sizes.
