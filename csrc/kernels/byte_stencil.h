@@ -8,6 +8,17 @@
 namespace im2col {
 namespace {
 
+// Channels that fill at most half a vector are there twice, for two rows of outputs.
+bool holds_two_rows(const Panel& panel, Index first) {
+  return 2 * (panel.filters - first) <= kVectorBytes;
+}
+
+// The filter of the panel that each of a vector's sums belongs to.
+Index filter_at(const Panel& panel, Index first, Index place) {
+  const Index byte = zipped_byte(place / kLanes, place % kLanes);
+  return first + (holds_two_rows(panel, first) ? byte % (kVectorBytes / 2) : byte);
+}
+
 // A slab is packed a vector of bytes at a time. Each has four vectors for every term, and the same
 // of ones, for summing the inputs. Then come what the zero points add, and the weight's, negated.
 void pack_byte_stencil(const Job& job, const Panel& panel) {
@@ -21,8 +32,7 @@ void pack_byte_stencil(const Job& job, const Panel& panel) {
   for (Index first = 0; first < panel.filters;
        first += kVectorBytes, packed += window.rows() * kVectorBytes) {
     for (Index place = 0; place < kVectorBytes; ++place) {
-      const Index local = first + zipped_byte(place / kLanes, place % kLanes),
-                  group = panel.first + local;
+      const Index local = filter_at(panel, first, place), group = panel.first + local;
       if (local >= panel.filters) continue;
       const std::int32_t zero = q.weight_zero_points ? q.weight_zero_points[group] : 0;
       const std::uint8_t* bytes = job.weight.at<std::uint8_t>(group * job.weight.image);
@@ -93,11 +103,16 @@ class ByteStencilDriver {
         for (Index x = 0; x < block.x.tiles; x += run) {
           const Index count = min(block.x.tiles - x, run);
           for (Index first = 0; first < block.groups; first += kVectorBytes) {
-            zip_lines(in.moved(first), block.y.inputs.first + y * g_.y.stride,
-                      block.x.inputs.first + x * g_.x.stride, window_.items(count));
+            const bool pairs = holds_two_rows(panel, first);
+            if (pairs && y % 2 == 1) continue;
+            const bool has_two = pairs && y + 1 < block.y.tiles;
+            const Index top = block.y.inputs.first + y * g_.y.stride,
+                        left = block.x.inputs.first + x * g_.x.stride;
+            has_two ? zip_lines<2>(in.moved(first), top, left, window_.items(count))
+                    : zip_lines<1>(in.moved(first), top, left, window_.items(count));
             sum_run(panel, first,
                     out.at<std::uint8_t>(image * out.image + y * out.y + x * out.x + first), out.x,
-                    count);
+                    has_two * out.y, count);
           }
         }
       }
@@ -161,8 +176,7 @@ class ByteStencilDriver {
       load_for_filters(job_, {.data = values, .channel = 1}, panel.first, panel.filters, plain);
       for (Index first = 0; first < panel.filters; first += kVectorBytes) {
         for (Index place = 0; place < kVectorBytes; place += 4)
-          __builtin_memcpy(to + first + place,
-                           plain + first + zipped_byte(place / kLanes, place % kLanes),
+          __builtin_memcpy(to + first + place, plain + filter_at(panel, first, place),
                            4 * sizeof(float));
       }
     };
@@ -171,11 +185,12 @@ class ByteStencilDriver {
   }
 
   // The words for a run of outputs whose first window starts at this row and column of `in`.
+  template <int kRows>
   [[gnu::noinline]] void zip_lines(const View& in, Index top, Index left, Index items) const {
     const bool down = job_.algorithm.words_down;
     const Index step = window_.step, width = g_.x.input,
                 last_tap = (down ? g_.y.kernel : g_.x.kernel) - 1;
-    const Index next_row = g_.y.input > 1 ? g_.y.stride * in.y : items * step * in.x;
+    const Index next_row = g_.y.input > 1 ? kRows * g_.y.stride * in.y : items * step * in.x;
     const Index tap_columns = down ? 0 : g_.x.dilation;
     const Words flips = Words{} + input_flip(q_) * 0x01010101u;
     // Between these, every tap is inside the row.
@@ -184,11 +199,13 @@ class ByteStencilDriver {
         clamp(ceil_div(width - left - min(kWordChannels - 1, last_tap) * tap_columns, step), begin,
               items);
     for (Index line = 0; line < window_.lines; ++line) {
-      const std::uint8_t* from[kWordChannels];
-      Index steps[kWordChannels], columns[kWordChannels], end = inside;
-      unroll<kWordChannels>([&](auto i) IM2COL_LAMBDA {
-        const Index tap = min(down * line * kWordChannels + i, last_tap),
-                    row = top + (down ? tap : line) * g_.y.dilation;
+      constexpr int kSources = kRows * kWordChannels;
+      const std::uint8_t* from[kSources];
+      Index steps[kSources], columns[kSources], end = inside;
+      unroll<kSources>([&](auto i) IM2COL_LAMBDA {
+        const Index tap = min(down * line * kWordChannels + i % kWordChannels, last_tap),
+                    row =
+                        top + i / kWordChannels * g_.y.stride + (down ? tap : line) * g_.y.dilation;
         const bool is_real = row >= 0 && row < g_.y.input;
         columns[i] = left + tap * tap_columns;
         steps[i] = is_real ? step * in.x : 0;
@@ -203,23 +220,24 @@ class ByteStencilDriver {
         for (Index item = first; item < stop; ++item, to += kVectorBytes) {
           Words v[4] = {};
           unroll<kWordChannels>([&](auto i) IM2COL_LAMBDA {
-            v[i * 4 / kWordChannels] = bytes_of(i, item);
+            Words bytes = bytes_of(i, item);
+            if constexpr (kRows == 2)
+              bytes = shuffle<alternate<kLanes / 2, 0>>(bytes, bytes_of(i + kWordChannels, item));
+            v[i * 4 / kWordChannels] = flips ^ bytes;  // which also stops gcc from loading it twice
             if (i == 1 || i == 2) __builtin_prefetch(from[i] + next_row, 0, 2);
-            from[i] += steps[i];
           });
+          unroll<kSources>([&](auto i) IM2COL_LAMBDA { from[i] += steps[i]; });
           zip_bytes(v);
           unroll<4>([&](auto j) IM2COL_LAMBDA { store(to + j * kLanes, (Vec)v[j]); });
         }
       };
-      // The xor also stops gcc from loading each vector twice.
-      const auto plain = [&](int i, Index) IM2COL_LAMBDA { return flips ^ load_words(from[i]); };
+
+      const auto plain = [&](int i, Index) IM2COL_LAMBDA { return load_words(from[i]); };
       const auto checked = [&](int i, Index item) IM2COL_LAMBDA {
         const Index column = columns[i] + item * step;
         const bool is_padding = column < 0 || column >= width ||
                                 from[i] == reinterpret_cast<const std::uint8_t*>(&zeros_);
-        return flips ^ (is_padding   ? zeros_
-                        : s_.gathers ? load_words(from[i])
-                                     : load_input(from[i]));
+        return is_padding ? zeros_ : s_.gathers ? load_words(from[i]) : load_input(from[i]);
       };
       zip_items(0, begin, checked);
       zip_items(begin, end, plain);
@@ -227,8 +245,9 @@ class ByteStencilDriver {
     }
   }
 
+  // The second half of each vector goes `second_row` further on, unless that is 0.
   [[gnu::noinline]] void sum_run(const Panel& panel, Index first, std::uint8_t* to, Index pitch,
-                                 Index count) const {
+                                 Index second_row, Index count) const {
     const Index terms = window_.terms(), groups = min(panel.filters - first, kVectorBytes),
                 step = window_.output_items * kVectorBytes;
     const Index* offsets = buffer<Index>(scratch_, s_.workspace.depth_offsets);
@@ -277,7 +296,10 @@ class ByteStencilDriver {
       unroll<kOutputs>([&](auto i) IM2COL_LAMBDA {
         const auto level = [&](int j)
                                IM2COL_LAMBDA { return requantize((Words)sums[i][j], factors[j]); };
-        store_bytes(to, low_bytes(level(0), level(1), level(2), level(3)), groups);
+        const Bits bytes = low_bytes(level(0), level(1), level(2), level(3));
+        store_bytes(to, bytes, groups);
+        if (second_row != 0)
+          store_bytes(to + second_row, shuffle<alternate<kLanes / 2, 1>>(bytes, bytes), groups);
         to += pitch;
       });
       words += kOutputs * step, count -= kOutputs;
