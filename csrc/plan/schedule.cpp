@@ -215,6 +215,9 @@ class Scheduler {
     if (s_.lanes == Lanes::kDepth ||
         (g_.positions() <= kMaxShortPositions && s_.panels >= s_.threads))
       return;
+    // Threads that shared a small plane of bytes would write to the same cache lines.
+    if (a_.sum == Sum::kByteStencil && !layouts_.output_channels_last && s_.slabs >= 2 * s_.threads)
+      return;
     // Smaller blocks, while they leave a thread idle for over a twentieth of the time.
     const Index min_rows = s_.lanes == Lanes::kPositions ? cpu_.lanes : a_.tiled() ? 4 : 12;
     // Threads that share a block each stage it, and read what the others wrote in the last layer.
