@@ -129,6 +129,19 @@ def test_depthwise_layers_are_exact_with_any_multiplier(groups, multiplier, kern
         assert_a_module_equals_the_formula(inputs, weight, (*geometry, groups), zero_point)
 
 
+@pytest.mark.parametrize(("channels", "groups"), [(1, 5), (70, 2), (1100, 1)])
+@pytest.mark.parametrize(
+    ("kernel", "geometry"),
+    [((5, 5), (1, 4, 2)), ((3, 3), (1, 6, 6)), ((7, 3), (2, (9, 0), 1)), ((3, 17), (1, (1, 8), 1))],
+)
+def test_windows_that_are_mostly_padding_are_exact(channels, groups, kernel, geometry):
+    x = levels(torch.uint8, 3, channels * groups, 7, 11)
+    inputs = x, x[:1, :, :2].view(torch.int8)
+    weight = levels(torch.int8, 70 if channels > 1 else groups, channels, *kernel)
+    for zero_point in (0, levels(torch.int8, len(weight))):
+        assert_a_module_equals_the_formula(inputs, weight, (*geometry, groups), zero_point)
+
+
 @pytest.mark.parametrize("filters", [1, 3, 200])
 @pytest.mark.parametrize(("channels", "groups"), [(8, 3), (13, 2), (1100, 1)])
 def test_long_rows_are_exact_with_any_number_of_filters(filters, channels, groups):

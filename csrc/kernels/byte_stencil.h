@@ -294,9 +294,11 @@ class ByteStencilDriver {
       Vec factors[4];
       unroll<4>([&](auto j) IM2COL_LAMBDA { factors[j] = load(scales + j * kLanes); });
       unroll<kOutputs>([&](auto i) IM2COL_LAMBDA {
-        const auto level = [&](int j)
-                               IM2COL_LAMBDA { return requantize((Words)sums[i][j], factors[j]); };
-        const Bits bytes = low_bytes(level(0), level(1), level(2), level(3));
+        Bits rounded[4];
+        unroll<4>([&](auto j) IM2COL_LAMBDA {
+          rounded[j] = requantize.round((Words)sums[i][j], factors[j]);
+        });
+        const Bits bytes = requantize.levels(rounded);
         store_bytes(to, bytes, groups);
         if (second_row != 0)
           store_bytes(to + second_row, shuffle<alternate<kLanes / 2, 1>>(bytes, bytes), groups);

@@ -30,7 +30,15 @@ Lattice merge_bands(Lattice l, Index band_stride, Index item_stride) {
 struct Items {
   Index begin;
   Index end;
+
+  Index size() const { return end - begin; }
 };
+
+// Which of `count` positions, `step` apart, lie inside the input.
+Items items_inside(Index first, Index step, Index count, const Axis& axis) {
+  const Index begin = min(ceil_div(max(-first, 0), step), count);
+  return {begin, clamp(ceil_div(max(axis.input - first, 0), step), begin, count)};
+}
 
 // Both matrices have a row for each position and a column for each channel.
 template <class Reader>
@@ -84,9 +92,7 @@ void gather(const Job& job, const Block& block, const Reader& reader, Real* stag
   // of the first few bands are made once.
   constexpr Index kKnownBands = 8;
   const auto inside = [&](Index band) {
-    const Index first = x.first + band * x.band_step,
-                begin = min(ceil_div(max(-first, 0), x.step), x.run);
-    return Items{begin, clamp(ceil_div(max(g.x.input - first, 0), x.step), begin, x.run)};
+    return items_inside(x.first + band * x.band_step, x.step, x.run, g.x);
   };
   Items known[kKnownBands];
   for (Index band = 0; band < min(x.bands, kKnownBands); ++band) known[band] = inside(band);

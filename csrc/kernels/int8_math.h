@@ -12,12 +12,14 @@ namespace {
 
 constexpr int unzipped_word(int lane) { return lane % (kLanes / 4) * 4 + lane / (kLanes / 4); }
 
-// Stores up to four vectors of levels, which hold `count` of them.
-template <int kVectors, class Level>
-IM2COL_INLINE void store_level_row(std::uint8_t* to, Index count, Level level) {
-  Bits levels[4] = {};
-  unroll<kVectors>([&](auto j) IM2COL_LAMBDA { levels[j] = level(j); });
-  const Bits zipped = low_bytes(levels[0], levels[1], levels[2], levels[3]);
+// Stores up to four vectors of sums, which hold `count` of them, as levels.
+template <int kVectors, class Scale>
+IM2COL_INLINE void store_level_row(const Requantizer& requantize, const Bits* sums, Scale scale,
+                                   std::uint8_t* to, Index count) {
+  Bits rounded[4] = {};
+  unroll<kVectors>([&](auto j)
+                       IM2COL_LAMBDA { rounded[j] = requantize.round((Words)sums[j], scale(j)); });
+  const Bits zipped = requantize.levels(rounded);
   const Bits bytes = shuffle<unzipped_word>(zipped, zipped);
   if (kVectors != 3 && count == kVectors * kLanes) {
     __builtin_memcpy(to, &bytes, kVectors * kLanes);
@@ -40,9 +42,9 @@ struct Int8Math {
     const Requantizer requantize = *finish.levels;
     const float* scales = finish.scale;
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
-      store_level_row<kVectors>(to, columns, [&](auto j) IM2COL_LAMBDA {
-        return requantize((Words)sums[i][j], load(scales + j * kLanes));
-      });
+      store_level_row<kVectors>(
+          requantize, sums[i], [&](int j) IM2COL_LAMBDA { return load(scales + j * kLanes); }, to,
+          columns);
       to += pitch;
     });
   }
@@ -77,8 +79,8 @@ struct Int8RowMath : Int8Math {
       unroll<ceil_div(kVectors, 4)>([&](auto part) IM2COL_LAMBDA {
         constexpr int kFirst = 4 * part;
         store_level_row<min(kVectors - kFirst, 4)>(
-            to + kFirst * kLanes, kFirst + 4 < kVectors ? 4 * kLanes : columns - kFirst * kLanes,
-            [&](auto j) IM2COL_LAMBDA { return requantize((Words)sums[i][kFirst + j], scale); });
+            requantize, sums[i] + kFirst, [&](int) IM2COL_LAMBDA { return scale; },
+            to + kFirst * kLanes, kFirst + 4 < kVectors ? 4 * kLanes : columns - kFirst * kLanes);
       });
       to += pitch;
     });

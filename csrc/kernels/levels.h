@@ -26,17 +26,24 @@ class Requantizer {
       : multiplier_(q.output_multiplier),
         low_(q.low),
         high_(q.high),
-        offset_(q.output_zero_point - kRounderBits) {}
+        zero_points_((q.output_zero_point & 0xff) * 0x01010101u) {}
 
-  IM2COL_INLINE Bits operator()(Words sums, Vec scales) const {
+  // Each lane's low byte is its level, less the zero point.
+  IM2COL_INLINE Bits round(Words sums, Vec scales) const {
     // Clamping first changes nothing, as the bounds are integers, and keeps the rounding valid.
-    return as_bits(bounded(to_floats(sums) * scales * multiplier_, low_, high_) + kRounder) +
-           offset_;
+    return as_bits(bounded(to_floats(sums) * scales * multiplier_, low_, high_) + kRounder);
+  }
+
+  // In the order of `low_bytes`.
+  IM2COL_INLINE Bits levels(const Bits (&rounded)[4]) const {
+    typedef std::uint8_t Bytes __attribute__((vector_size(sizeof(Bits))));
+    return (Bits)((Bytes)low_bytes(rounded[0], rounded[1], rounded[2], rounded[3]) +
+                  (Bytes)(Words{} + zero_points_));
   }
 
  private:
   float multiplier_, low_, high_;
-  std::int32_t offset_;
+  std::uint32_t zero_points_;
 };
 
 }  // namespace

@@ -17,36 +17,61 @@ Index term_of(const Job& job, Index tap, Index word) {
   return job.algorithm.taps_outermost ? tap * g.channels + word : word * g.taps() + tap;
 }
 
-// Transposes the weight's bytes, a chunk of channels at a time, and then joins them.
+// Joins the channels of one word, for each filter. `bytes` has a row for every kRowBytes bytes of a
+// filter, and the channels are `step` bytes apart from byte `first` on.
+template <int kRowBytes>
+IM2COL_INLINE void join_channels(const float* bytes, Index first, Index step, Index channels,
+                                 std::uint32_t flips, Index pitch, Index filters, float* to) {
+  for (Index i = 0; i < filters; i += kLanes) {
+    Words word{};
+    unroll<kWordChannels>([&](auto k) IM2COL_LAMBDA {
+      if (k >= channels) return;
+      const std::uint64_t byte = first + k * step;
+      const Words row = (Words)load(bytes + byte / kRowBytes * pitch + i) ^ flips;
+      const Bits level = (Bits)(row << static_cast<int>(24 - byte % kRowBytes * 8)) >> 24;
+      word |= ((Words)level & kChannelMask) << k * kChannelBits;
+    });
+    store(to + i, (Vec)word);
+  }
+}
+
+// Transposes the weight, a chunk of channels at a time, and then joins them. If it can, it moves
+// four bytes as one.
 void pack_levels(const Job& job, char* scratch, const Panel& panel, Index pitch) {
   const View& w = job.weight;
   const Index taps = job.geometry.taps();
-  const bool all_taps = has_contiguous_filters(job) && kWordChannels * taps <= kTransposedLevels;
-  const Index rows = all_taps ? taps : 1,
-              chunk = kTransposedLevels / rows / kWordChannels * kWordChannels;
-  const std::uint32_t to_unsigned = job.quantization->weight_signed ? 0x80 : 0;
+  const bool all_taps = has_contiguous_filters(job) && 4 * taps <= kTransposedLevels;
+  const Index rows = all_taps ? taps : 1, step = all_taps ? 1 : w.channel,
+              chunk = kTransposedLevels / rows / 4 * 4;
+  const std::uint32_t flips = job.quantization->weight_signed ? 0 : 0x80808080;
+  const Index word_pitch = term_of(job, 0, 1) * pitch;
   float* bytes = buffer(scratch, job.schedule.workspace.plain_weights);
   for (Index first = 0; first < job.tensor_channels; first += chunk) {
-    const Index channels = min(job.tensor_channels - first, chunk);
-    for (Index tap = 0; tap < taps; ++tap) {
-      if (tap % rows == 0) {
-        const auto* from =
-            w.at<std::uint8_t>(panel.first * w.image + first * w.channel + tap_offset(job, tap));
-        copy_matrix<float, std::uint8_t>({from, all_taps ? 1 : w.channel, w.image},
-                                         {bytes, pitch, 1}, channels * rows, panel.filters);
+    const Index channels = min(job.tensor_channels - first, chunk), count = channels * rows;
+    for (Index tap = 0; tap < taps; tap += rows) {
+      const View from = w.moved(panel.first * w.image + first * w.channel + tap_offset(job, tap));
+      const bool in_words =
+          step == 1 && (count | w.image | reinterpret_cast<std::intptr_t>(from.data)) % 4 == 0;
+      if (in_words) {
+        copy_matrix({from.at<float>(), 1, w.image / 4}, {bytes, pitch, 1}, count / 4,
+                    panel.filters);
+      } else {
+        copy_matrix<float, std::uint8_t>({from.at<std::uint8_t>(), step, w.image},
+                                         {bytes, pitch, 1}, count, panel.filters);
       }
-      float* to = panel.packed + term_of(job, tap, first / kWordChannels) * pitch;
-      const float* tap_bytes = bytes + tap % rows * pitch;
-      for (Index c = 0; c < channels; c += kWordChannels, to += term_of(job, 0, 1) * pitch) {
-        for (Index i = 0; i < panel.filters; i += kLanes) {
-          Words word{};
-          unroll<kWordChannels>([&](auto k) IM2COL_LAMBDA {
-            if (c + k >= channels) return;
-            const Words level =
-                ((Words)load(tap_bytes + (c + k) * rows * pitch + i) ^ to_unsigned) - 0x80;
-            word |= (level & kChannelMask) << k * kChannelBits;
-          });
-          store(to + i, (Vec)word);
+      for (Index row = 0; row < rows; ++row) {
+        float* to = panel.packed + term_of(job, tap + row, first / kWordChannels) * pitch;
+        for (Index c = 0; c < channels; c += kWordChannels, to += word_pitch) {
+          if (!in_words) {
+            join_channels<1>(bytes, c * rows + row, rows, channels - c, flips, pitch, panel.filters,
+                             to);
+          } else if (rows > 1 || kWordChannels < 4) {
+            join_channels<4>(bytes, c * rows + row, rows, channels - c, flips, pitch, panel.filters,
+                             to);
+          } else {
+            for (Index i = 0; i < panel.filters; i += kLanes)
+              store(to + i, (Vec)((Words)load(bytes + c / 4 * pitch + i) ^ flips));
+          }
         }
       }
     }
@@ -116,9 +141,9 @@ void join_taps(const Job& job, const float* from, Index step, Index taps, Index 
 void pack_along_lanes(const Job& job, char* scratch, Index group, const Panel& panel, Index pitch) {
   const Quantization& q = *job.quantization;
   const Schedule& s = job.schedule;
-  const Index depth = job.geometry.depth();
-  float *padding_sums = panel.packed + depth * pitch, *scales = padding_sums + pitch;
-  fill_matrix({panel.packed + (panel.vectors() - 1) * kLanes, pitch, 1}, depth + kInt8PanelRows,
+  const Geometry& g = job.geometry;
+  float *padding_sums = panel.packed + g.depth() * pitch, *scales = padding_sums + g.taps() * pitch;
+  fill_matrix({panel.packed + (panel.vectors() - 1) * kLanes, pitch, 1}, int8_panel_rows(g),
               kLanes);
   if (q.of_floats) {
     for (Index i = 0; i < panel.filters; ++i)
@@ -133,16 +158,15 @@ void pack_along_lanes(const Job& job, char* scratch, Index group, const Panel& p
   fill_padding_words(job, group, lanewise ? panel.filters : 1, padding);
   for (Index first = 0; first < panel.filters; first += kLanes) {
     Bits sum{};
-
-    for (Index tap = 0; tap < job.geometry.taps(); ++tap) {
-      for (Index word = 0; word < job.geometry.channels; ++word) {
+    for (Index tap = 0; tap < g.taps(); ++tap) {
+      for (Index word = 0; word < g.channels; ++word) {
         const Bits zeros =
             lanewise ? as_bits(load(padding + first)) : Int8Math::broadcast(padding + word);
         sum =
             dot(sum, zeros, as_bits(load(panel.packed + term_of(job, tap, word) * pitch + first)));
       }
+      store(padding_sums + tap * pitch + first, as_floats(sum));
     }
-    store(padding_sums + first, as_floats(sum));
   }
   if (job.algorithm.word_taps == 1) return;
   for_each_joined_term(job, [&](Index term, Index first, Index taps) {
@@ -154,8 +178,7 @@ void pack_along_lanes(const Job& job, char* scratch, Index group, const Panel& p
 // With positions along the lanes, each filter is a row: the transpose of the form above.
 void pack_in_rows(const Job& job, char* scratch, Index group, const Panel& panel) {
   const Schedule& s = job.schedule;
-
-  const Index row = job.geometry.depth() + kInt8PanelRows;
+  const Index row = int8_panel_rows(job.geometry);
   Panel part = panel;
   part.packed = buffer(scratch, s.workspace.matrix);
   for (Index i = 0; i < min(s.slab_groups, job.geometry.groups - group); ++i) {

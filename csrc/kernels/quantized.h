@@ -6,6 +6,7 @@
 #include "kernels/byte_stencil.h"
 #include "kernels/driving.h"
 #include "kernels/filter_lanes.h"
+#include "kernels/int8_pieces.h"
 #include "kernels/quantized_positions.h"
 
 namespace im2col {
@@ -19,6 +20,7 @@ class QuantizedDriver : WordStaging {
     stage_words(block);
     fill_window_offsets(job_, block, buffer<Index>(scratch_, w_.row_offsets));
     if (q_.weight_zero_points != nullptr) sum_inputs(block);
+    if (job_.algorithm.word_taps == 1) pieces_ = {job_, block};
   }
 
   void compute(const Block& block, const Panel& panel) {
@@ -29,10 +31,17 @@ class QuantizedDriver : WordStaging {
     Product p = product(block, result);
     if (in_place) p.c_pitch = out.x;
     start_sums(panel, p);
-    const Finish finish = make_finish(
-        panel.first, panel.filters, panel.packed + (job_.geometry.depth() + 1) * s_.panel_filters);
+    const float* weights = panel.packed;
+    if (pieces_.pays()) {
+      pieces_.add(p, panel, buffer(scratch_, w_.partial));
+      // What is left is the finish, which follows a term of zeros.
+      static constexpr float kNoWeights[kPanelFloats] = {};
+      weights = kNoWeights, p.depth = 1;
+    }
+    const Finish finish = make_finish(panel.first, panel.filters,
+                                      panel.packed + (packed_rows_ - 1) * s_.panel_filters);
     p.finish = &finish;
-    multiply_plain(job_, scratch_, panel, panel.packed, p);
+    multiply_plain(job_, scratch_, panel, weights, p);
 
     const BlockStrides rows = block.output_rows(p.c_pitch);
     if (q_.of_floats) return deliver(job_, scratch_, block, panel, panel.filters, result, rows);
@@ -48,6 +57,7 @@ class QuantizedDriver : WordStaging {
             .depth = depth_,
             .a = input_,
             .a_rows = buffer<Index>(scratch_, w_.row_offsets),
+            .a_depth = terms_,
             .c = sums,
             .c_pitch = s_.result_pitch};
   }
@@ -57,7 +67,7 @@ class QuantizedDriver : WordStaging {
     for (float& one : ones) one = as_float(kWordChannels == 4 ? 0x01010101 : 0x00010001);
     Product p = product(block, buffer(scratch_, w_.input_sums));
     p.columns = lanewise_ ? round_up(block.groups, kLanes) : kLanes;
-    p.a_depth = terms_;
+
     p.b = p.prefetch = ones;
     multiply_block(p);
   }
@@ -65,11 +75,12 @@ class QuantizedDriver : WordStaging {
   // Gives the product all the terms but the first as its addend.
   void start_sums(const Panel& panel, Product& p) const {
     const Index pitch = s_.panel_filters;
-    const float* padding_sums = panel.packed + job_.geometry.depth() * pitch;
+    const float* padding_sums = panel.packed + (packed_rows_ - 2) * pitch;
     const float* input_sums = buffer(scratch_, w_.input_sums);
-    const Index rows = q_.weight_zero_points != nullptr ? p.rows : 1;
-    float* starts = buffer(scratch_, rows > 1 ? w_.partial : w_.bias);
-    p.addend = starts, p.addend_pitch = rows > 1 ? pitch : 0;
+    const bool by_row = q_.weight_zero_points != nullptr || pieces_.pays();
+    const Index rows = by_row ? p.rows : 1;
+    float* starts = buffer(scratch_, by_row ? w_.partial : w_.bias);
+    p.addend = starts, p.addend_pitch = by_row * pitch;
     const std::uint32_t zero_point = dot_zero_point(q_);
     const std::uint32_t zeros_sum = zero_point * (job_.tensor_channels * job_.geometry.taps());
     const float* biases = for_filters(q_.bias, panel.first, panel.filters, w_.bias);
@@ -89,6 +100,8 @@ class QuantizedDriver : WordStaging {
   }
 
   const bool lanewise_ = s_.lanes == Lanes::kGroups;
+  const Index packed_rows_ = int8_panel_rows(job_.geometry);
+  PiecewiseSum pieces_;
 };
 
 void pack_words(const Job& job, char* scratch, Index group, const Panel& panel) {

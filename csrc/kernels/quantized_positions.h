@@ -12,7 +12,7 @@ class QuantizedPositionDriver : WordStaging {
  public:
   QuantizedPositionDriver(const Job& job, char* scratch)
       : WordStaging(job, scratch),
-        row_(job.geometry.depth() + kInt8PanelRows),
+        row_(int8_panel_rows(job.geometry)),
         filter_offsets_(buffer<Index>(scratch, w_.row_offsets)),
         weight_offsets_(filter_offsets_ + s_.panel_filters) {
     for (Index i = 0; i < s_.panel_filters; ++i) filter_offsets_[i] = i * row_;

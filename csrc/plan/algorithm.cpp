@@ -1,10 +1,9 @@
 #include "plan/algorithm.h"
 
-#include <numeric>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "plan/cost.h"

@@ -44,6 +44,7 @@ constexpr double kGatheredLine = 3;
 
 // int8, in cycles for each vector of words, unless it says otherwise.
 constexpr double kJoinLevels = 3;
+constexpr double kLoneFinish = 6;       // a vector of sums that shares its store with no other
 constexpr double kPickedWords = 60;     // from positions that no shuffle reaches
 constexpr double kTransposeLevels = 5;  // for each vector of bytes
 constexpr double kWordLine = 12;        // for each line of the input
@@ -220,10 +221,14 @@ double estimate_int8_cycles(const Geometry& g, const Algorithm& a, const Cpu& cp
   const double join =
       layouts.of_levels ? kJoinLevels : (g.shares_words ? cpu.word_channels : 1) * kConvert;
   const double weights = read_cycles(plain_weight_bytes(g, cpu), cpu);
-  const double turning_output =
-      positions * (layouts.of_levels ? ceil_div(g.filters, 4 * cpu.lanes) * kTransposeLevels
-                                     : vectors(g.filters, cpu) * kTranspose);
+
   const bool last = layouts.input_channels_last;
+  // Of an output whose groups are turned so many at a time.
+  const auto turning = [&](Index groups) {
+    return positions / groups *
+           (layouts.of_levels ? ceil_div(groups * g.filters, 4 * cpu.lanes) * kTransposeLevels
+                              : vectors(groups * g.filters, cpu) * kTranspose);
+  };
   if (a.taps_outermost) {
     const Index groups = g.depthwise() ? g.groups : 1, lanes = groups * g.filters;
     const double words = 1. * groups * g.channels / cpu.lanes,
@@ -233,12 +238,11 @@ double estimate_int8_cycles(const Geometry& g, const Algorithm& a, const Cpu& cp
                                ? words * join + (words < whole / 2 ? 4 * words : whole) * kTranspose
                                : (layouts.of_levels ? whole * kCopy : words * join) +
                                      (groups < g.groups ? kWordLine : 0);
-    const double gemm =
-        positions / groups * vectors(lanes, cpu) *
-        (depth * dot * (lanes <= cpu.lanes || groups > 1 ? kLoneVector : 1) + kConvert);
+    const double gemm = positions / groups * vectors(lanes, cpu) *
+                        (depth * dot * (lanes <= cpu.lanes || groups > 1 ? kLoneVector : 1) +
+                         (lanes <= cpu.lanes ? kLoneFinish : kConvert));
     return overlapped(gemm, weights) + positions / groups * g.inputs_per_output() * staging +
-           !layouts.output_channels_last * turning_output / groups *
-               (groups > 1 ? vectors(groups, cpu) : 1);
+           !layouts.output_channels_last * turning(min(groups, cpu.lanes));
   }
   const double columns = position_vectors(g, cpu);
   const double gemm = columns * (depth * std::max(g.filters * dot, 1.) *
@@ -253,7 +257,7 @@ double estimate_int8_cycles(const Geometry& g, const Algorithm& a, const Cpu& cp
                        : join * g.x.stride;
   const double staging = bands * min(g.y.stride, g.y.kernel) * g.channels *
                          (columns * word + (g.taps() * g.x.stride == 1 ? 0 : lines * kWordLine));
-  const double leaving = layouts.output_channels_last ? turning_output
+  const double leaving = layouts.output_channels_last ? turning(groups_gathered_together(g, cpu))
                          : g.y.output > 1 && g.x.kernel > g.x.stride
                              ? lines * g.filters * vectors(g.x.output, cpu) * kCopy
                              : 0;

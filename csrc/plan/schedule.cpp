@@ -21,7 +21,7 @@ constexpr Index kMaxMemoryBoundDepth = 192;
 constexpr Index kMaxStoreBoundDepth = 64;
 // With groups along the lanes: enough that the halo is small, few enough to stay in L2.
 constexpr Index kDepthwiseBlockInputs = 1024;
-constexpr Index kMaxMemoryBoundTaps = 16, kWideSlabGroups = 256;
+constexpr Index kMaxMemoryBoundTaps = 16, kWideSlabGroups = 1024;
 // The byte stencil's zipped lines stay in L1.
 constexpr Index kZippedBytes = 16 << 10;
 // A stencil that copies nothing has units of about this many outputs.
@@ -161,9 +161,7 @@ class Scheduler {
         (s_.gathers || 4 * g_.channels <= cpu_.lanes || cpu_.panel_floats <= kLineFloats);
     s_.looks_ahead =
         !layouts_.of_levels && activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
-    // Small groups are gathered together, so that a transposition has whole vectors.
-    if (s_.panel_filters == g_.filters && !g_.spare_channels)
-      s_.slab_groups = clamp(cpu_.lanes / g_.channels, 1, g_.groups);
+    if (s_.panel_filters == g_.filters) s_.slab_groups = groups_gathered_together(g_, cpu_);
     if (!s_.gathers && weights_outgrow_l2(g_, cpu_)) return kMaxBlockPositions;
     const Index position_bytes =
         s_.slab_groups * g_.channels * g_.inputs_per_output() * cpu_.real_bytes;
@@ -311,6 +309,9 @@ class Scheduler {
     s_.staged_floats = staged_floats();
     s_.block_outputs = rows_in_block() * a_.y.outputs * a_.x.outputs;
     if (a_.sum == Sum::kByteStencil) return lay_out_byte_stencil_buffers();
+    const Index packed_rows = a_.int8()                  ? int8_panel_rows(g_)
+                              : a_.sum == Sum::kBfloat16 ? g_.depth() / 2
+                                                         : g_.depth();
     Index result_floats;
     if (s_.lanes != Lanes::kPositions) {
       staged.channel = 1;
@@ -321,8 +322,7 @@ class Scheduler {
       staged.image = y.size() * staged.y;
       s_.result_pitch = s_.panel_filters;
       result_floats = s_.block_outputs * s_.result_pitch;
-      const Index packed_rows = a_.sum == Sum::kBfloat16 ? g_.depth() / 2 : g_.depth();
-      s_.packed_panel = (packed_rows + a_.int8() * kInt8PanelRows) * s_.panel_filters;
+      s_.packed_panel = packed_rows * s_.panel_filters;
       w.row_offsets = reserve(s_.block_outputs, sizeof(Index));
     } else {
       staged.x = 1;
@@ -332,8 +332,7 @@ class Scheduler {
       staged.channel = odd_pitch(s_.staged_positions);
       const Index line = a_.sum == Sum::kStencil ? s_.x.block_tiles : staged.y;
       s_.result_pitch = odd_pitch((s_.y.block_tiles - 1) * line + s_.x.block_tiles);
-      s_.packed_panel =
-          s_.slab_groups * s_.panel_filters * (g_.depth() + a_.int8() * kInt8PanelRows);
+      s_.packed_panel = s_.slab_groups * s_.panel_filters * packed_rows;
       result_floats = s_.slab_groups * s_.panel_filters * s_.result_pitch;
       w.row_offsets = reserve(s_.panel_filters + g_.depth(), sizeof(Index));
     }
@@ -355,7 +354,7 @@ class Scheduler {
         w.input_sums = reserve(result_floats);
       } else {
         w.matrix = reserve(max(kTransposedPositions * s_.slab_groups * g_.channels,
-                               (g_.depth() + kInt8PanelRows) * cpu_.panel_floats));
+                               packed_rows * cpu_.panel_floats));
       }
     }
     Index chunk_floats = a_.int8() ? 0 : a_.sum_block * filters;
@@ -423,6 +422,10 @@ class Scheduler {
 
 Index panel_width(Index filters, const Cpu& cpu) {
   return even_piece(ceil_div(filters, cpu.lanes), cpu.panel_floats / cpu.lanes) * cpu.lanes;
+}
+
+Index groups_gathered_together(const Geometry& g, const Cpu& cpu) {
+  return g.spare_channels ? 1 : clamp(cpu.lanes / g.channels, 1, g.groups);
 }
 
 bool needs_gather(const Geometry& g, const Algorithm& a, const Cpu& cpu, Lanes lanes,

@@ -88,9 +88,9 @@ struct Workspace {
   }
 };
 
-// A packed int8 panel ends with two rows: each filter's sum over padding, and its scale.
-
-constexpr Index kInt8PanelRows = 2;
+// A packed int8 panel has a row for each term. Then come the filters' sums over padding, up to
+// each tap, and last their scales.
+IM2COL_INLINE Index int8_panel_rows(const Geometry& g) { return g.depth() + g.taps() + 1; }
 
 // Terms of an int8 weight that are transposed at a time.
 constexpr Index kTransposedLevels = 128;
@@ -168,6 +168,10 @@ struct Schedule {
 
 // Filters in a panel when they lie along the lanes: whole vectors, shared out evenly.
 Index panel_width(Index filters, const Cpu& cpu);
+
+// With positions along the lanes, small groups share a slab, so that a transposition has whole
+// vectors.
+Index groups_gathered_together(const Geometry& geometry, const Cpu& cpu);
 
 // Whether the input must be copied before the GEMM can read it.
 bool needs_gather(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu, Lanes lanes,

@@ -52,10 +52,11 @@ IM2COL_INLINE Bytes narrow(Bits v) {
 }
 
 IM2COL_INLINE Bits low_bytes(Bits a, Bits b, Bits c, Bits d) {
-  const auto join = [](Bits low, Bits high) {
-    return _mm256_packs_epi32((__m256i)low, (__m256i)high) & _mm256_set1_epi16(0xff);
+  const auto pick = [](Bits v) {
+    return _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0c080400));
   };
-  return (Bits)_mm256_packus_epi16(join(a, b), join(c, d));
+  return (Bits)_mm256_blend_epi32(_mm256_blend_epi32(pick(a), pick(b), 0x22),
+                                  _mm256_blend_epi32(pick(c), pick(d), 0x88), 0xcc);
 }
 
 using Shorts = std::uint16_t __attribute__((vector_size(2 * kLanes)));

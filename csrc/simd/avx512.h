@@ -47,12 +47,14 @@ IM2COL_INLINE void store_first(std::uint8_t* to, Vec v, Index count) {
   _mm_mask_storeu_epi8(to, first_lanes(count), _mm512_maskz_cvtepi32_epi8(0xffff, (__m512i)v));
 }
 
-// The low bytes of lanes that fit 16 bits. Each 128 bits hold those of a, b, c and d in turn.
+// The lanes' low bytes. Each 128 bits hold those of a, b, c and d in turn.
 IM2COL_INLINE Bits low_bytes(Bits a, Bits b, Bits c, Bits d) {
-  const auto join = [](Bits low, Bits high) {
-    return _mm512_packs_epi32((__m512i)low, (__m512i)high) & _mm512_set1_epi16(0xff);
-  };
-  return (Bits)_mm512_packus_epi16(join(a, b), join(c, d));
+  constexpr __mmask64 kFirstWords = 0x000f000f000f000f;
+  const __m512i picks = _mm512_set1_epi32(0x0c080400);
+  __m512i bytes = _mm512_shuffle_epi8((__m512i)a, picks);
+  bytes = _mm512_mask_shuffle_epi8(bytes, kFirstWords << 4, (__m512i)b, picks);
+  bytes = _mm512_mask_shuffle_epi8(bytes, kFirstWords << 8, (__m512i)c, picks);
+  return (Bits)_mm512_mask_shuffle_epi8(bytes, kFirstWords << 12, (__m512i)d, picks);
 }
 IM2COL_INLINE void store_bytes(void* to, Bits v, Index count) {
   _mm512_mask_storeu_epi8(to, ~0ull >> (64 - count), (__m512i)v);
