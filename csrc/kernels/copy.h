@@ -17,6 +17,10 @@ struct Matrix {
   Matrix transposed() const { return {data, column, row}; }
 };
 
+// Goes with a masked access to a tensor. Zen's prefetchers ignore those, which makes a stream of
+// them four times as slow, but they follow this.
+IM2COL_INLINE void touch(const void* line) { __builtin_prefetch(line); }
+
 // Takes every kStep-th element of vector number kPart, after those that the earlier ones gave.
 template <int kStep, int kPart>
 constexpr int spaced_lane(int lane) {
@@ -33,6 +37,7 @@ IM2COL_INLINE Vec load_spaced(const T* from, Index count) {
   Vec v = load_first(from, min(span, kLanes));
   unroll<kStep - 1>([&](auto i) IM2COL_LAMBDA {
     constexpr int kFirst = (i + 1) * kLanes;
+    if (i == kStep - 2) touch(from + kFirst);
     const Vec part = span > kFirst ? load_first(from + kFirst, min(span - kFirst, kLanes)) : Vec{};
     v = shuffle<spaced_lane<kStep, i + 1>>(v, part);
   });
@@ -104,6 +109,7 @@ void copy_zipping(const From* from, Index from_column, To* to, Index rows) {
     const Index count = min(rows - row, kLanes);
     Vec columns[kColumns];
     unroll<kColumns>([&](auto i) IM2COL_LAMBDA {
+      touch(from + i * from_column + row);
       columns[i] = load_first(from + i * from_column + row, count);
     });
     unroll<kColumns>([&]<int kPart>(std::integral_constant<int, kPart>) IM2COL_LAMBDA {

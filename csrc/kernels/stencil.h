@@ -88,6 +88,7 @@ struct PositionLanes {
   }
   IM2COL_INLINE Vec input(const Real* from) const {
     if (kStep == 1) return load_masked(from, masks[0]);
+    touch(from + kLanes);
     return shuffle<alternate<1, 0>>(load_masked(from, masks[0]),
                                     load_masked(from + kLanes, masks[kStep - 1]));
   }
@@ -147,6 +148,7 @@ void run_stencil_tiles(const Stencil& stencil) {
 #pragma GCC unroll 32
         for (int i = 0; i < (kRows - 1) * kShift + kTaps; ++i) {
           if (i % kShift < kTaps && row < static_cast<std::uint64_t>(y.end)) [[likely]] {
+            touch(from);
             const Vec v = along.input(from);
 #pragma GCC unroll 8
             for (int r = 0; r < kRows; ++r) {
@@ -171,6 +173,7 @@ void run_stencil_tiles(const Stencil& stencil) {
     }
     const Vec bias = Along::parameter(s.bias + group);
     unroll<kRows>([&](auto i) IM2COL_LAMBDA {
+      touch(to);
       if (kByPosition && kStride == 0 && x.output_step == 2) {
         store_alternately(to, sums[i] + bias, lanes);
       } else {
@@ -198,10 +201,18 @@ void run_stencil(const Stencil& s, bool rows_are_even) {
     const Index rows = s.y.outputs;
     if (rows < 4) return run_stencil_tiles<Along, kStride, 1>(s);
     // Rows a whole number of pages apart compete for the ways of one set of L1.
-    if (rows < 7 || (s.y.step % kPageFloats == 0 && s.y.kernel <= 3 && rows > 16))
-      return run_stencil_tiles<Along, kStride, 4>(s);
-    if (round_up(rows, 7) < round_up(rows, 8)) return run_stencil_tiles<Along, kStride, 7>(s);
-    run_stencil_tiles<Along, kStride, kStencilRows>(s);
+    const Index height = s.y.step % kPageFloats == 0 && s.y.kernel <= 3 && rows > 8
+                             ? 4
+                             : even_piece(rows, kStencilRows);
+    // Each height is a lot of code, so only the commonest kind of tile has them all.
+    if constexpr (Along::kPositions == 1 && kStride == 1) {
+      if (height == 5) return run_stencil_tiles<Along, kStride, 5>(s);
+      if (height == 6) return run_stencil_tiles<Along, kStride, 6>(s);
+    }
+    if (height == 7) return run_stencil_tiles<Along, kStride, 7>(s);
+    if (height == 8 || (height == 6 && rows > 12))
+      return run_stencil_tiles<Along, kStride, kStencilRows>(s);
+    run_stencil_tiles<Along, kStride, 4>(s);
   };
   const bool slides = rows_are_even && (Along::kPositions == 1 || s.x.output_step == 1) &&
                       s.y.dilation == 1 && s.y.kernel > 2;

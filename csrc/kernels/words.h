@@ -125,6 +125,7 @@ class WordReader {
       }
       for (; c < channels; c += kLanes) {
         const Index count = min(channels - c, kLanes), words = ceil_div(count, kPerWord);
+        touch(from.data + c);
         const Vec x = load_first(from.data + c, count);
         Bits levels = as_bits(x);
         if constexpr (kQuantizes) {
