@@ -1,6 +1,6 @@
 """What `quantize` decides for pretrained models, and what that costs and gains on unseen inputs.
 
-Needs the `models` extra and espeak-ng.
+Needs the `models` extra, espeak-ng and pocketsphinx-testdata.
 """
 
 import copy
@@ -32,12 +32,12 @@ def report(model, calibration, unseen, predictions):
 @torch.no_grad()
 def main():
     name = "facebook/wav2vec2-base-960h"
-    report(
-        transformers.Wav2Vec2ForCTC.from_pretrained(name),
-        samples.calibration_speech(),
-        [samples.normalised(samples.speech(text)) for text in samples.SENTENCES],
-        transformers.Wav2Vec2Processor.from_pretrained(name).batch_decode,
-    )
+    wav2vec2 = transformers.Wav2Vec2ForCTC.from_pretrained(name)
+    decode = transformers.Wav2Vec2Processor.from_pretrained(name).batch_decode
+    sentences = [samples.normalised(samples.speech(text)) for text in samples.SENTENCES]
+    report(wav2vec2, samples.calibration_speech(), sentences, decode)
+    calibration, unseen = samples.recordings()
+    report(wav2vec2, calibration, [*unseen, *map(samples.padded, unseen)], decode)
     report(
         transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50"),
         samples.calibration_photographs(),

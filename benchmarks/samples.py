@@ -1,7 +1,8 @@
-"""Real inputs for pretrained models: speech from espeak-ng, and the scikits' photographs."""
+"""Real inputs for pretrained models: synthetic and recorded speech, and photographs."""
 
 import io
 import subprocess
+from pathlib import Path
 
 import soundfile
 import torch
@@ -50,6 +51,19 @@ def calibration_speech():
         "My brother works in a large office downtown.",
     )
     return [normalised(speech(text)) for text in texts]
+
+
+def recordings():
+    """Three for calibration, and seven others. CMU Sphinx's test data, partly from LibriVox."""
+    folder = Path("/usr/share/pocketsphinx/test/data")
+    paths = [path for part in ("librivox", "cards") for path in sorted((folder / part).iterdir())]
+    waves = [soundfile.read(path, dtype="float32")[0] for path in paths if path.suffix == ".wav"]
+    speeches = [normalised(torch.from_numpy(wave)) for wave in waves]
+    return speeches[:3], speeches[3:]
+
+
+def padded(speech):
+    return torch.nn.functional.pad(speech, (8_000, 16_000))
 
 
 def photographs():

@@ -85,6 +85,16 @@ def test_quantized_wav2vec2_keeps_each_word_that_it_heard(samples, transformers)
 
 
 @torch.no_grad()
+def test_quantized_wav2vec2_takes_padding_that_calibration_lacked(samples, transformers):
+    model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    calibration, unseen = samples.recordings()
+    quantized = torch_im2col.quantize(copy.deepcopy(model), calibration)
+    assert_some_layers_are_int8(quantized)
+    for x in map(samples.padded, unseen):
+        assert snr_db(quantized(x).logits, model(x).logits) > 20
+
+
+@torch.no_grad()
 def test_quantized_resnet50_keeps_its_classes(samples, transformers):
     model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
     x = samples.photographs()

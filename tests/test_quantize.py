@@ -41,6 +41,7 @@ def int8_layers(model):
         (lambda: nn.Conv1d(70, 70, 7, padding=3, groups=70, bias=False), (2, 70, 300)),
         (lambda: nn.Conv2d(18, 20, 3, stride=2, padding=1, groups=2), (2, 18, 21, 30)),
         (lambda: nn.Conv2d(40, 130, 1, stride=2), (2, 40, 21, 30)),
+        (lambda: nn.Conv2d(200, 70, 3, padding=5, dilation=5), (4, 200, 8, 9)),
         (lambda: Conv2d(35, 20, 3, padding=1, layout="NHWC", activation="gelu"), (2, 9, 30, 35)),
     ],
 )
@@ -104,6 +105,34 @@ def test_a_layer_stays_in_float_if_the_models_output_would_suffer():
     calibration = [(x, 100) for x in inputs(1, 512, 400)]
     assert int8_layers(quantize(model, calibration, min_snr_db=-math.inf)) == ["fragile", "sturdy"]
     assert int8_layers(quantize(model, calibration, min_snr_db=90)) == []
+
+
+class Normalising(nn.Conv1d):
+    """Its output for silence comes from a hum that is far under one level of int8."""
+
+    def forward(self, x):
+        hum = torch.linspace(-1e-3, 1e-3, self.in_channels).view(-1, 1)
+        return nn.functional.normalize(super().forward(x + hum), dim=1)
+
+
+class RefusingSilence(Normalising):
+    def forward(self, x):
+        if not x.any(1).all():
+            raise ValueError("a frame is silent")
+        return super().forward(x)
+
+
+def test_a_layer_stays_in_float_if_padding_would_suffer():
+    calibration = inputs(1, 512, 600)
+    padded, unpadded = (
+        quantization_report(quantize(cls(512, 512, 1, bias=False), calibration))[""]
+        for cls in (Normalising, RefusingSilence)
+    )
+    if padded.speed_up < 1.15:
+        pytest.skip("int8 is no faster on this instruction set")
+    assert unpadded.int8
+    assert not padded.int8
+    assert "model's output" in padded.reason
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 """Chooses which layers go to int8, by running the model on its calibration data."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 from tqdm import tqdm
 
 from ._calibration import InputQuantization, Observer, decibels, energy, share
@@ -17,6 +17,7 @@ from ._restoring import copy_input, restored
 
 _MIN_SPEED_UP = 1.15  # below this, the cost model cannot tell
 _MAX_CHECKED_INPUTS = 8  # the model may run once for each layer on each of these
+_PADDED_INPUTS = 2
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,14 @@ def _noise_and_signal(output: Tensor, exact: Tensor) -> tuple[float, float]:
     return energy(output - exact), energy(exact - exact.mean() if exact.numel() > 1 else exact)
 
 
+def _with_padding(x: Tensor) -> Tensor:
+    """Zeros the last third of a signal, as batching it with a longer one would. In place."""
+    if x.is_floating_point() and x.dim() > 1:
+        size, dim = max(zip(x.shape, range(x.dim()), strict=True))
+        x.narrow(dim, size - size // 3, size // 3).zero_()
+    return x
+
+
 def _progress(items: Collection[Any], description: str) -> Any:
     return tqdm(items, description, delay=2, leave=False)
 
@@ -83,13 +92,15 @@ def _progress(items: Collection[Any], description: str) -> Any:
 class _Trials:
     def __init__(self, model: nn.Module, inputs: Sequence[Any], observers: dict[str, Observer]):
         self._model, self._inputs, self._observers = model, inputs, observers
-        self._expected: list[list[Tensor]] = []
+        self._expected: dict[tuple[int, bool], list[Tensor]] = {}
 
-    def run(self, number: int) -> list[Tensor]:
+    def run(self, number: int, padded: bool = False) -> list[Tensor]:
         """The model's outputs for one input."""
         for observer in self._observers.values():
             observer.fold = number % 2 if len(self._inputs) > 1 else None
         item = copy_input(self._inputs[number])
+        if padded:
+            item = tree_map_only(Tensor, _with_padding, item)
         # A model that samples draws the same numbers on each run.
         with torch.random.fork_rng(devices=[]):
             if isinstance(item, Mapping):
@@ -101,24 +112,34 @@ class _Trials:
         return _tensors_in(output)
 
     def run_all(self, description: str) -> None:
-        self._expected = []
         for number in _progress(range(len(self._inputs)), description):
-            outputs = self.run(number)
-            if number < _MAX_CHECKED_INPUTS:
-                self._expected.append(outputs)
+            self.run(number)
+
+    def _switch(self, in_int8: Collection[str]) -> None:
+        for name, observer in self._observers.items():
+            observer.step = observer.run_in_int8 if name in in_int8 else observer.run_in_float
+
+    def _note_float_outputs(self) -> None:
+        self._switch(())
+        for number in range(min(len(self._inputs), _MAX_CHECKED_INPUTS)):
+            self._expected[number, False] = self.run(number)
+        # Calibration data seldom has padding, yet a norm blows up the rounding of silent frames.
+        for number in range(min(len(self._inputs), _PADDED_INPUTS)):
+            with suppress(Exception):  # a model that refuses padding will never be given any
+                self._expected[number, True] = self.run(number, padded=True)
 
     def output_noise(self, in_int8: Collection[str]) -> float:
         """The error's share of the model's worst output, with these layers in int8."""
-        for name, observer in self._observers.items():
-            observer.step = observer.run_in_int8 if name in in_int8 else observer.run_in_float
-        totals: dict[int, tuple[float, float]] = {}
-        for number, expected in enumerate(self._expected):
-            outputs = self.run(number)
+        self._switch(in_int8)
+        totals: dict[tuple[int, bool], tuple[float, float]] = {}
+        for (number, padded), expected in self._expected.items():
+            outputs = self.run(number, padded)
             if [x.shape for x in outputs] != [x.shape for x in expected]:
                 return float("inf")
             for i, (output, exact) in enumerate(zip(outputs, expected, strict=True)):
-                (noise, signal), before = _noise_and_signal(output, exact), totals.get(i, (0, 0))
-                totals[i] = before[0] + noise, before[1] + signal
+                noise, signal = _noise_and_signal(output, exact)
+                before = totals.get((i, padded), (0, 0))
+                totals[i, padded] = before[0] + noise, before[1] + signal
         return max((share(*total) for total in totals.values()), default=0.0)
 
     def affordable(self, optional: list[str], forced: list[str], min_snr_db: float) -> list[str]:
@@ -127,7 +148,10 @@ class _Trials:
         def is_accurate(names: list[str]) -> bool:
             return decibels(self.output_noise(names + forced)) >= min_snr_db
 
-        if not optional or is_accurate(optional):
+        if not optional:
+            return []
+        self._note_float_outputs()
+        if is_accurate(optional):
             return optional
         noises = {name: self.output_noise([name]) for name in _progress(optional, "Ranking layers")}
 
