@@ -101,7 +101,10 @@ Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs
   if (a.tiled() && !packs_ahead) {
     const Index channel_bytes =
         a.points() * a.slices() * panel_width(g.filters, cpu) * cpu.real_bytes;
-    const Index fit = min(cpu.l2_bytes * 2 / 3 / channel_bytes, a.sum_block);
+    // A few 2-D tiles wait for their weights, and have few sums to come back to.
+    const bool is_small =
+        a.y.tile != kNoTile && g.batch * tile_count(g.y, a.y) * tile_count(g.x, a.x) <= 8;
+    const Index fit = min(cpu.l2_bytes * 2 / 3 / channel_bytes, is_small ? 16 : a.sum_block);
     a.chunk_channels = min(fit >= 16 ? fit / 16 * 16 : max(fit, 1), g.channels);
   }
   return a;
