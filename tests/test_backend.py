@@ -100,6 +100,13 @@ def test_a_vision_model_is_fused_and_follows_every_edit(prepare):
 
 
 @torch.no_grad()
+def test_inductors_cpp_wrapper_may_be_asked_for():
+    model, x = freeze(vision_model()), torch.randn(2, 3, 30, 37)
+    compiled = compile_with_ours(model, options={"cpp_wrapper": True})
+    assert_accurate(compiled(x), in_float64(model)(x.double()))
+
+
+@torch.no_grad()
 def test_dropout_in_eval_mode_does_not_stop_fusion():
     block = Residual(nn.Conv2d(20, 20, 1), normalisation(20), nn.Dropout())
     model, x = nn.Sequential(block, nn.Conv2d(20, 4, 3)).eval(), torch.randn(2, 20, 9, 9)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._inductor import list_mode_options
+from torch._inductor import config, list_mode_options
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch._inductor.decomposition import select_decomp_table
@@ -41,7 +41,9 @@ class _FuseConvolutions(CustomGraphPass):
             if node.target in _fusion.NEIGHBOURS and node.target in decompositions:
                 _decompose(node)
         _layouts.keep_channels_last(graph)
-        _chaining.join_runs(graph)
+        # Inductor's C++ wrapper crashes on an op that returns a list of one tensor.
+        if not config.cpp_wrapper:
+            _chaining.join_runs(graph)
 
     def uuid(self) -> bytes:
         return get_hash_for_files(tuple(map(str, sorted(Path(__file__).parent.glob("*.py")))))
