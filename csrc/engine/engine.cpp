@@ -214,6 +214,25 @@ void run_job(Job& job, PackedForms* forms, ThreadPool pool) {
   live_packed.trim(kKeptPackedBytes);
 }
 
+void run_whole(const Convolution& c, Index threads, ThreadPool pool) {
+  if (c.problem.geometry.batch > 0)
+    for_each_job(c.problem, c.request, threads,
+                 [&](Job& job) { run_job(job, c.forms.get(), pool); });
+}
+
+std::optional<Algorithm> algorithm_for_parts(const Convolution& c, Index threads) {
+  const Job job = make_job(c.problem, c.request, threads);
+  if (job.algorithm.tiled() || job.geometry.taps() < c.problem.geometry.taps()) return std::nullopt;
+  return job.algorithm;
+}
+
+void run_part(Problem p, const Algorithm& a, PackedForms* forms) {
+  normalise(p);
+  const Cpu& cpu = machine(p.input.dtype).cpu;
+  Job job{p, a, make_schedule(p.geometry, a, cpu, layouts_of(p), 1), p.geometry.channels};
+  run_job(job, forms, nullptr);
+}
+
 bool run_weight_gradient(const Problem& problem, Index algorithm, Index threads, ThreadPool pool) {
   const Machine& m = machine(problem.input.dtype);
   bool has_bias = true;

@@ -48,27 +48,36 @@ class StealingQueue final : public UnitQueue {
 
 }  // namespace
 
-void run_units(Kernel kernel, const Job& job, Index units, ThreadPool pool) {
-  thread_local std::vector<Buffer> kept_scratch;
-  std::vector<Buffer>& scratch = kept_scratch;  // the workers must see this thread's
-  const Index workers = min(job.schedule.threads, units);
-  scratch.resize(max(workers, std::ssize(scratch)));
+void share_units(Index units, Index workers, ThreadPool pool,
+                 const std::function<void(Index, UnitQueue&)>& work) {
   // An aligned allocation takes as long as a small layer.
   Share lone;
   std::vector<Share> several(workers > 1 ? workers : 0);
   const std::span<Share> shares = workers > 1 ? several : std::span(&lone, 1);
   for (Index i = 0; i < workers; ++i) {
-    scratch[i].reserve(max(job.schedule.workspace.bytes, kMinScratchBytes));
     const Index begin = units * i / workers, end = units * (i + 1) / workers;
     shares[i].unclaimed.store(end - begin, std::memory_order_relaxed);
     shares[i].back.store(end - 1, std::memory_order_relaxed);
     shares[i].front = begin;
   }
-  const auto work = [&](Index worker) {
+  const auto start = [&](Index worker) {
     StealingQueue queue(shares, worker);
+    work(worker, queue);
+  };
+  workers == 1 ? start(0) : pool(workers, std::ref(start));
+}
+
+void run_units(Kernel kernel, const Job& job, Index units, ThreadPool pool) {
+  thread_local std::vector<Buffer> kept_scratch;
+  std::vector<Buffer>& scratch = kept_scratch;  // the workers must see this thread's
+  const Index workers = min(job.schedule.threads, units);
+  scratch.resize(max(workers, std::ssize(scratch)));
+  for (Index i = 0; i < workers; ++i)
+    scratch[i].reserve(max(job.schedule.workspace.bytes, kMinScratchBytes));
+  const auto work = [&](Index worker, UnitQueue& queue) {
     kernel(job, scratch[worker].data(), queue);
   };
-  workers == 1 ? work(0) : pool(workers, std::ref(work));
+  share_units(units, workers, pool, std::ref(work));
   for (Buffer& buffer : scratch) buffer.trim(kKeptScratchBytes);
 }
 

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "engine/engine.h"
 #include "engine/views.h"
 #include "ops/snapshot.h"
 
@@ -15,16 +14,6 @@ namespace {
 
 // OpenMP's threads do not survive a fork, and a child that waits for them hangs.
 std::atomic<bool> threads_lost = false;
-
-void run_on_torch_threads(Index count, const std::function<void(Index)>& body) {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { threads_lost = true; });
-  torch::stable::parallel_for(0, count, 1, [&](Index begin, Index end) {
-    for (Index i = begin; i < end; ++i) body(i);
-  });
-}
-
-Index thread_count() { return threads_lost ? 1 : torch::stable::get_num_threads(); }
 
 Dtype dtype_of(const Tensor& tensor) {
   switch (tensor.scalar_type()) {
@@ -89,6 +78,16 @@ std::shared_ptr<PackedForms> packed_forms(const Tensor& key, const Tensor& weigh
 
 }  // namespace
 
+Index thread_count() { return threads_lost ? 1 : torch::stable::get_num_threads(); }
+
+void torch_pool(Index count, const std::function<void(Index)>& body) {
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { threads_lost = true; });
+  torch::stable::parallel_for(0, count, 1, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) body(i);
+  });
+}
+
 const void* data_of(const Tensor& tensor, const char* name) {
   require(tensor.is_cpu(), name, " must be on the CPU, like the other tensors");
   if (tensor.numel() == 0) return nullptr;
@@ -131,7 +130,13 @@ Call::Call(const Tensor& input, const Tensor& weight, const std::optional<Tensor
   set_weight(problem, data_of(weight, "weight"), dtype, {weight_strides_, rank});
 }
 
-Tensor Call::run(Request request, const std::optional<Tensor>& snapshot, const Destination& to) {
+Tensor Call::run(Request request, const OptionalTensor& snapshot, const Destination& to) {
+  Prepared prepared = prepare(request, snapshot, to);
+  run_whole(prepared.convolution, thread_count(), torch_pool);
+  return std::move(prepared.output);
+}
+
+Prepared Call::prepare(Request request, const OptionalTensor& snapshot, const Destination& to) {
   const auto& [channels_innermost, residual, arena] = to;
   const std::vector<Index> sizes = output_sizes(arguments_, problem.geometry);
   const std::vector<Index> strides =
@@ -140,7 +145,7 @@ Tensor Call::run(Request request, const std::optional<Tensor>& snapshot, const D
       : *channels_innermost ? channels_last_strides(arguments_, sizes)
                             : contiguous_strides(sizes);
   Tensor output = empty_strided(sizes, strides, input_, arena);
-  if (problem.geometry.batch == 0) return output;
+  if (problem.geometry.batch == 0) return {{problem}, std::move(output)};
   const Dtype dtype = problem.input.dtype;
   problem.output = activation_view(output.mutable_data_ptr(), dtype, strides, arguments_);
 
@@ -159,10 +164,8 @@ Tensor Call::run(Request request, const std::optional<Tensor>& snapshot, const D
     problem.residual = {addend->const_data_ptr(), dtype};
   }
 
-  const auto forms = snapshot ? packed_forms(*snapshot, weight_, request) : nullptr;
-  for_each_job(problem, request, thread_count(),
-               [&](Job& job) { run_job(job, forms.get(), run_on_torch_threads); });
-  return output;
+  auto forms = snapshot ? packed_forms(*snapshot, weight_, request) : nullptr;
+  return {{problem, request, std::move(forms)}, std::move(output), std::move(addend)};
 }
 
 ParameterGradients parameter_gradients(const Tensor& input, const Tensor& gradient,
@@ -186,7 +189,7 @@ ParameterGradients parameter_gradients(const Tensor& input, const Tensor& gradie
     result.bias = empty_strided(arguments.weight.first(1), kStride, input);
     p.bias = {.data = result.bias->mutable_data_ptr(), .dtype = dtype, .channel = 1};
   }
-  if (!run_weight_gradient(p, algorithm, thread_count(), run_on_torch_threads)) result.bias.reset();
+  if (!run_weight_gradient(p, algorithm, thread_count(), torch_pool)) result.bias.reset();
   return result;
 }
 

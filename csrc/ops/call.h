@@ -6,8 +6,7 @@
 #include <cstring>
 #include <optional>
 
-#include "engine/memory.h"
-#include "kernels/job.h"
+#include "engine/engine.h"
 
 namespace im2col {
 
@@ -42,6 +41,17 @@ struct Destination {
   Arena* arena = nullptr;  // if set, the output only borrows its memory
 };
 
+// A convolution that is ready to run, and the tensors that were made for it.
+struct Prepared {
+  Convolution convolution;
+  Tensor output;
+  OptionalTensor residual;
+};
+
+// torch's threads, as a `ThreadPool`.
+void torch_pool(Index count, const std::function<void(Index)>& body);
+Index thread_count();
+
 // One convolution. The output has the input's dtype.
 class Call {
  public:
@@ -53,6 +63,7 @@ class Call {
 
   // Runs it into a new tensor.
   Tensor run(Request request, const OptionalTensor& snapshot, const Destination& to = {});
+  Prepared prepare(Request request, const OptionalTensor& snapshot, const Destination& to);
 
   Problem problem;
 
