@@ -299,6 +299,7 @@ class ByteStencilDriver {
           rounded[j] = requantize.round((Words)sums[i][j], factors[j]);
         });
         const Bits bytes = requantize.levels(rounded);
+        touch(to);
         store_bytes(to, bytes, groups);
         if (second_row != 0)
           store_bytes(to + second_row, shuffle<alternate<kLanes / 2, 1>>(bytes, bytes), groups);

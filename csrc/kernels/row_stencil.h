@@ -36,6 +36,17 @@ IM2COL_INLINE void add_row_taps(const StencilAxis& x, const Real* input, const R
       continue;
     }
 #endif
+    // At stride 2, neighbouring taps share their loads.
+    if (kInside && kStep == 2 && tap + 1 < x.kernel && x.taps[tap + 1] == base + 1) {
+      unroll<kVectors>([&](auto i) IM2COL_LAMBDA {
+        const Real* from = input + base + 2 * i * kLanes;
+        const Vec low = load(from), high = load(from + kLanes);
+        sums[i] = fma(shuffle<alternate<1, 0>>(low, high), splat(weights[tap]), sums[i]);
+        sums[i] = fma(shuffle<alternate<1, 1>>(low, high), splat(weights[tap + 1]), sums[i]);
+      });
+      tap += 2;
+      continue;
+    }
     unroll<kVectors>([&](auto i) IM2COL_LAMBDA {
       const Real* from = input + base + i * kStep * kLanes;
       PositionLanes<kStep> along;
@@ -92,8 +103,10 @@ void run_row_stencil(const Stencil& stencil) {
           run.template operator()<true, 8>(8 * kLanes);
         } else if (inside >= 4 * kLanes) {
           run.template operator()<true, 4>(4 * kLanes);
-        } else if (kLanes < kLineReals && inside >= kLanes) {
+        } else if ((kLanes < kLineReals || kStep == 2) && inside >= kLanes) {
           run.template operator()<true, 1>(kLanes);
+        } else if (kLanes == kLineReals && kStep == 2) {  // its masks cost too much to waste
+          run.template operator()<false, 1>(min(left, kLanes - skew));
         } else if (kLanes == kLineReals && left > 2 * kLanes) {
           run.template operator()<false, 4>(min(left, 4 * kLanes - skew));
         } else {

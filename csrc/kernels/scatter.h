@@ -70,6 +70,7 @@ template <int kPhases>
 void interleave_phases(const Real* from, Index pitch, Real* const* lines, Index begin, Index end) {
   constexpr int kSide = kLanes / kPhases;
   if constexpr (kSide > 1) {
+    constexpr Index kAhead = 16 * kLineReals;  // too many streams for hardware prefetchers
     const Index last_row = (end - 1) / kPhases;
     for (Index first = 0; first < end; first += kLanes) {
       Vec square[kSide];
@@ -79,7 +80,9 @@ void interleave_phases(const Real* from, Index pitch, Real* const* lines, Index 
       transpose_runs<kPhases>(square);
       const Index low = max(begin - first, 0), high = min(end - first, kLanes);
       unroll<kSide>([&](auto i) IM2COL_LAMBDA {
-        if (lines[i] != nullptr) store_between(lines[i] + first, square[i], low, high);
+        if (lines[i] == nullptr) return;
+        __builtin_prefetch(lines[i] + first + kAhead, 1, 2);
+        store_between(lines[i] + first, square[i], low, high);
       });
     }
   }
