@@ -14,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 DATA, DOCS = HERE.parent / "build" / "benchmarks", HERE.parent / "docs"
 
 # Draw with a new seed after tuning, so that the layers stay ones that nothing was tuned to.
-SEED = 41
+SEED = 61
 RANDOM = "--layers random.jsonl --threads 1"
 AVX2 = {
     "TORCH_IM2COL_ISA": "avx2",

@@ -1,4 +1,4 @@
-"""A module's plain eager call, with and without gradients, in the fewest steps.
+"""A plain eager call, with and without gradients, in the fewest steps.
 
 The general route's checks and arguments take longer than a small layer does. Anything unusual
 still goes that way.

@@ -191,6 +191,73 @@ double cycles_with_depth_lanes(const Geometry& g, const Cpu& cpu) {
                     read_cycles(plain_weight_bytes(g, cpu), cpu));
 }
 
+struct Int8Costs {
+  const Geometry& g;
+  const Algorithm& a;
+  const Cpu& cpu;
+  Layouts layouts;
+  double positions = static_cast<double>(g.positions()) * g.groups;
+  double depth = g.channels * g.y.kernel * ceil_div(g.x.kernel, a.word_taps);
+  // With no 8-bit dot product, each step is a multiply and an add.
+  double dot = cpu.word_channels == 2 ? 1.5 * kFma : kFma;
+  double join =
+      layouts.of_levels ? kJoinLevels : (g.shares_words ? cpu.word_channels : 1) * kConvert;
+  double weights = read_cycles(plain_weight_bytes(g, cpu), cpu);
+
+  // Of an output whose groups are transposed so many at a time.
+  double turning(Index groups) const {
+    return positions / groups *
+           (layouts.of_levels ? ceil_div(groups * g.filters, 4 * cpu.lanes) * kTransposeLevels
+                              : vectors(groups * g.filters, cpu) * kTranspose);
+  }
+
+  // Of one position, for so many groups at once.
+  double staging(Index groups) const {
+    if (!needs_gather(g, a, cpu, Lanes::kFilters, layouts)) return 0;
+    const double words = 1. * groups * g.channels / cpu.lanes,
+                 whole = vectors(groups * g.channels, cpu);
+    if (!layouts.input_channels_last)
+      return words * join + (words < whole / 2 ? 4 * words : whole) * kTranspose;
+    return (layouts.of_levels ? whole * kCopy : words * join) + (groups < g.groups ? kWordLine : 0);
+  }
+
+  double with_filter_lanes() const {
+    const Index groups = g.depthwise() ? g.groups : 1, lanes = groups * g.filters;
+    const double gemm = positions / groups * vectors(lanes, cpu) *
+                        (depth * dot * (lanes <= cpu.lanes || groups > 1 ? kLoneVector : 1) +
+                         (lanes <= cpu.lanes ? kLoneFinish : kConvert));
+    return overlapped(gemm, weights) +
+           positions / groups * g.inputs_per_output() * staging(groups) +
+           !layouts.output_channels_last * turning(min(groups, cpu.lanes));
+  }
+
+  // Of a vector of positions of one word.
+  double staging_word() const {
+    if (!layouts.input_channels_last) return g.x.stride > 2 ? kPickedWords : join * g.x.stride;
+    if (g.x.stride > 1 && g.channels == 1) return kPickedWords;
+    return (layouts.of_levels ? kCopy : join) + kTranspose;
+  }
+
+  double with_position_lanes(bool frozen) const {
+    const double columns = position_vectors(g, cpu);
+    const double gemm = columns * (depth * std::max(g.filters * dot, 1.) *
+                                       (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) +
+                                   g.filters * kConvert);
+    const Index bands =
+        g.x.stride > 1 && a.word_taps > 1 ? g.x.kernel : min(g.x.stride, g.x.kernel);
+    const double lines = static_cast<double>(g.batch) * g.groups * g.y.output;
+    const double entering =
+        bands * min(g.y.stride, g.y.kernel) * g.channels *
+        (columns * staging_word() + (g.taps() * g.x.stride == 1 ? 0 : lines * kWordLine));
+    const double leaving = layouts.output_channels_last ? turning(groups_gathered_together(g, cpu))
+                           : g.y.output > 1 && g.x.kernel > g.x.stride
+                               ? lines * g.filters * vectors(g.x.output, cpu) * kCopy
+                               : 0;
+    return overlapped(gemm, g.batch * weights) + entering + leaving +
+           !frozen * g.groups * vectors(g.filters, cpu) * g.depth() * kTranspose;
+  }
+};
+
 }  // namespace
 
 double packed_bytes(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
@@ -214,55 +281,8 @@ double estimate_gradient_cycles(const Geometry& g, const Algorithm& a, const Cpu
 
 double estimate_int8_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts,
                             bool frozen) {
-  const double positions = static_cast<double>(g.positions()) * g.groups;
-  const double depth = g.channels * g.y.kernel * ceil_div(g.x.kernel, a.word_taps);
-  // With no 8-bit dot product, each step is a multiply and an add.
-  const double dot = cpu.word_channels == 2 ? 1.5 * kFma : kFma;
-  const double join =
-      layouts.of_levels ? kJoinLevels : (g.shares_words ? cpu.word_channels : 1) * kConvert;
-  const double weights = read_cycles(plain_weight_bytes(g, cpu), cpu);
-
-  const bool last = layouts.input_channels_last;
-  // Of an output whose groups are turned so many at a time.
-  const auto turning = [&](Index groups) {
-    return positions / groups *
-           (layouts.of_levels ? ceil_div(groups * g.filters, 4 * cpu.lanes) * kTransposeLevels
-                              : vectors(groups * g.filters, cpu) * kTranspose);
-  };
-  if (a.taps_outermost) {
-    const Index groups = g.depthwise() ? g.groups : 1, lanes = groups * g.filters;
-    const double words = 1. * groups * g.channels / cpu.lanes,
-                 whole = vectors(groups * g.channels, cpu);
-    const double staging = !needs_gather(g, a, cpu, Lanes::kFilters, layouts) ? 0
-                           : !last
-                               ? words * join + (words < whole / 2 ? 4 * words : whole) * kTranspose
-                               : (layouts.of_levels ? whole * kCopy : words * join) +
-                                     (groups < g.groups ? kWordLine : 0);
-    const double gemm = positions / groups * vectors(lanes, cpu) *
-                        (depth * dot * (lanes <= cpu.lanes || groups > 1 ? kLoneVector : 1) +
-                         (lanes <= cpu.lanes ? kLoneFinish : kConvert));
-    return overlapped(gemm, weights) + positions / groups * g.inputs_per_output() * staging +
-           !layouts.output_channels_last * turning(min(groups, cpu.lanes));
-  }
-  const double columns = position_vectors(g, cpu);
-  const double gemm = columns * (depth * std::max(g.filters * dot, 1.) *
-                                     (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) +
-                                 g.filters * kConvert);
-  const Index bands = g.x.stride > 1 && a.word_taps > 1 ? g.x.kernel : min(g.x.stride, g.x.kernel);
-  const double lines = static_cast<double>(g.batch) * g.groups * g.y.output;
-  const double word =
-      last ? (g.x.stride > 1 && g.channels == 1 ? kPickedWords
-                                                : (layouts.of_levels ? kCopy : join) + kTranspose)
-      : g.x.stride > 2 ? kPickedWords
-                       : join * g.x.stride;
-  const double staging = bands * min(g.y.stride, g.y.kernel) * g.channels *
-                         (columns * word + (g.taps() * g.x.stride == 1 ? 0 : lines * kWordLine));
-  const double leaving = layouts.output_channels_last ? turning(groups_gathered_together(g, cpu))
-                         : g.y.output > 1 && g.x.kernel > g.x.stride
-                             ? lines * g.filters * vectors(g.x.output, cpu) * kCopy
-                             : 0;
-  return overlapped(gemm, g.batch * weights) + staging + leaving +
-         !frozen * g.groups * vectors(g.filters, cpu) * g.depth() * kTranspose;
+  const Int8Costs costs{g, a, cpu, layouts};
+  return a.taps_outermost ? costs.with_filter_lanes() : costs.with_position_lanes(frozen);
 }
 
 double estimate_int8_cycles(const Geometry& g, const Cpu& cpu) {
