@@ -46,7 +46,7 @@ struct Stencil {
   Index groups;
   Index input_group;
   Index output_group;
-  bool looks_ahead;  // each tile prefetches for the one below it
+  bool looks_ahead;  // each tile prefetches for a later one
 };
 
 // Calls body(stencil, offset of its input, offset of its output), with this axis undilated.
@@ -95,14 +95,18 @@ struct PositionLanes {
   IM2COL_INLINE static Vec parameter(const Real* from) { return splat(*from); }
 };
 
-// The inputs and outputs of the tile that comes `rows` rows after this one. Unless it is inlined,
-// gcc 12 drops the call as having no effect.
+// The inputs and outputs of a later tile than that at `column`. Unless it is inlined, gcc 12 drops
+// the call as having no effect.
 IM2COL_INLINE void prefetch_tile(const Stencil& s, const Real* window, const Real* output,
-                                 Index rows, bool by_position) {
+                                 Index column, Index rows, bool by_position) {
   const StencilAxis &y = s.y, &x = s.x;
   const Index columns = by_position ? x.stride : min(x.stride, x.kernel);
-  window += rows * y.step + y.taps[y.kernel - min(y.stride, y.kernel)],
-      output += rows * y.output_step;
+  // With groups along the lanes, the tile below can be more than L2 away.
+  const Index ahead = by_position ? x.outputs : min(x.outputs, 3);
+  const bool wraps = column + ahead >= x.outputs;
+  const Index down = wraps * rows, along = ahead - wraps * x.outputs;
+  window += down * y.step + along * x.step + y.taps[y.kernel - min(y.stride, y.kernel)];
+  output += down * y.output_step + along * x.output_step;
   const auto fetch = [&](const Real* first, Index step) IM2COL_LAMBDA {
     for (Index row = 0; row < rows; ++row, first += step)
       __builtin_prefetch(first, 0, 2), keep_in_register(first);
@@ -110,7 +114,7 @@ IM2COL_INLINE void prefetch_tile(const Stencil& s, const Real* window, const Rea
   fetch(output, y.output_step);
   for (Index tap = 0; tap < min(y.stride, y.kernel); ++tap) {
     for (Index i = 0; i < columns; ++i)
-      fetch(window + y.taps[tap] + (by_position ? i * kLanes : x.taps[i]), y.step);
+      fetch(window + y.taps[tap] + (by_position ? i * kLanes : x.taps[x.kernel - 1 - i]), y.step);
   }
 }
 
@@ -130,7 +134,7 @@ void run_stencil_tiles(const Stencil& stencil) {
     const Index top = y.first + first_row * y.stride;
     Real* to =
         s.output + group * s.output_group + first_row * y.output_step + column * x.output_step;
-    if (s.looks_ahead) prefetch_tile(s, window, to, kRows, kByPosition);
+    if (s.looks_ahead) prefetch_tile(s, window, to, column, kRows, kByPosition);
     Vec sums[kRows] = {};
     for (Index x_tap = 0; x_tap < x.kernel; ++x_tap) {
       Along along;

@@ -101,10 +101,10 @@ void slide_3x3(const Stencil& s, Index group, Index first_row, const Finish* end
   const std::uint64_t height = s.y.end, width = s.x.end;
   const Index step = s.x.step / kStride, y_step = s.y.output_step, x_step = s.x.output_step;
 
-  // Wide positions take many passes, so those fetch for the pass after next, and not the next rows.
-  const bool wide = s.groups > 8 * kLineReals && s.x.step >= 16 * kLineReals;
+  // It fetches for the pass after next, since whole rows can be more than L2 holds.
+  const Index later = group + 2 * kLineReals, passes_end = round_up(s.groups, kLineReals);
   const auto distance = [&](Index row) {
-    return !s.looks_ahead ? 0 : wide ? 2 * kLineReals : kRows * row;
+    return s.looks_ahead ? later % passes_end - group + (later >= passes_end) * kRows * row : 0;
   };
   const Index ahead = distance(s.y.step);
   const Real* later_output = output + distance(y_step);
