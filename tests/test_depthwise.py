@@ -1,5 +1,7 @@
 """Depthwise layers at the sizes that reach their special kernels, against float64."""
 
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -22,6 +24,11 @@ LAYOUTS = pytest.mark.parametrize("layout", [torch.contiguous_format, torch.chan
         ((3, 3), 1, 8, 8, (32, 32)),
         ((3, 3), 1, (1, 20), (1, 20), (9, 50)),
         ((5, 5), 1, 3, 2, (29, 31)),
+        ((5, 5), 1, 2, 1, (23, 37)),
+        ((5, 5), 2, (0, 6), 1, (25, 38)),
+        ((5, 5), 1, (5, 0), 1, (3, 401)),
+        ((7, 7), 1, 3, 1, (23, 37)),
+        ((7, 7), 1, (0, 9), 1, (8, 170)),
         ((1, 31), (2, 1), (0, 15), 1, (5, 401)),
         ((1, 5), (1, 2), (0, 9), (1, 9), (3, 401)),
     ],
@@ -41,16 +48,31 @@ def test_a_nan_stays_in_its_windows_at_any_thread_count(
     assert_accurate(results[0].nan_to_num(), expected.nan_to_num())
 
 
-@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 3)])
-def test_a_sliding_window_applies_scale_residual_and_clamp(stride, dilation):
-    x = torch.randn(2, 19, 26, 275).movedim(-1, 1)
-    weight, shift, scale = torch.randn(275, 1, 3, 3), torch.randn(275), torch.randn(275)
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation"),
+    [(3, 1, 1), (3, 2, 1), (3, 1, 3), (5, 1, 1), (5, 2, 1), (7, 1, 1)],
+)
+def test_a_sliding_window_applies_scale_residual_and_clamp(taps, stride, dilation):
+    x = torch.randn(2, 19, 32, 275).movedim(-1, 1)
+    weight, shift, scale = torch.randn(275, 1, taps, taps), torch.randn(275), torch.randn(275)
     sums = exact(F.pad(x, (4, 1, 0, 2)), weight, None, stride, 0, dilation, 275)
     residual = torch.randn(sums.shape)
     expected = (sums * scale.view(-1, 1, 1) + shift.view(-1, 1, 1) + residual).clamp(-5, 50)
     settings = [stride] * 2, [0, 2, 4, 1], [dilation] * 2, 275, 0, False, 1, -5.0, 50.0
     y = FUSED(x, weight, shift, scale, residual, 0, 0.0, 0.0, True, *settings)
     assert_accurate(y, expected)
+
+
+@LAYOUTS
+@pytest.mark.parametrize("mode", ["zeros", "reflect"])
+@pytest.mark.parametrize(("taps", "stride"), [(5, 1), (5, 2), (7, 1)])
+def test_a_frozen_window_serves_short_and_long_rows(layout, mode, taps, stride):
+    conv = nn.Conv2d(150, 150, taps, stride, taps // 2, groups=150, padding_mode=mode)
+    reference = copy.deepcopy(conv).double()
+    torch_im2col.freeze(conv)
+    for size in [(7, 7), (13, 41), (30, 15), (4, 300), (7, 7)]:
+        x = torch.randn(2, 150, *size).to(memory_format=layout)
+        assert_accurate(conv(x), reference(x.double()))
 
 
 @LAYOUTS
@@ -66,7 +88,7 @@ def test_a_frozen_kernel_longer_than_its_input_serves_every_size(layout, dilatio
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize(
-    ("taps", "dilation"), [((3, 3), 8), ((3, 3), 20), ((1, 5), 9), ((5, 5), 9)]
+    ("taps", "dilation"), [((3, 3), 8), ((3, 3), 20), ((1, 5), 9), ((5, 5), 9), ((7, 7), 1)]
 )
 def test_an_infinite_weight_over_padding_does_not_follow_the_threads(layout, taps, dilation):
     x = torch.ones(1, 32, 32, 50).to(memory_format=layout)

@@ -4,6 +4,7 @@
 #include "kernels/pack.h"
 #include "kernels/row_stencil.h"
 #include "kernels/scatter.h"
+#include "kernels/sliding_stencil.h"
 #include "kernels/stencil_3x3.h"
 
 namespace im2col {
@@ -41,7 +42,7 @@ class DepthwiseDriver {
                                      : result_strides(block);
     const Real *filters = weights(block, panel),
                *bias = load_bias(job_, scratch_, panel.first, block.groups);
-    if (!slides_by_group()) {
+    if (!by_group_ || !s_.slides) {
       run(block, filters, bias, result, to);
     } else {
       const Epilogue epilogue(job_, scratch_, panel.first, block.groups);
@@ -60,11 +61,6 @@ class DepthwiseDriver {
     BlockStrides strides = block.output_rows(by_group_ ? s_.result_pitch : 1);
     if (!by_group_) strides.channel = s_.result_pitch;
     return strides;
-  }
-
-  // Positions a whole number of pages apart would all fall in one set of L1.
-  bool slides_by_group() const {
-    return by_group_ && strides_.x % kPageFloats != 0 && g_.slides_3x3();
   }
 
   static bool splits(const Axis& axis, const AxisSchedule& s) {
@@ -90,7 +86,7 @@ class DepthwiseDriver {
         s.output = result + image * image_step + output;
         Finish here = finish ? *finish : Finish{};
         if (here.residual != nullptr) here.residual += s.output - result;
-        (g_.x.stride == 1 ? run_3x3_by_group<1> : run_3x3_by_group<2>)(s, finish ? &here : nullptr);
+        run_sliding_stencil(s, finish ? &here : nullptr);
       });
     }
   }
@@ -162,7 +158,7 @@ class DepthwiseDriver {
   void run_by_position(const Stencil& s) const {
     if (s.x.output_step == 1 && g_.y.kernel == 1 && !g_.y.padded())
       return s.x.stride == 1 ? run_row_stencil<1>(s) : run_row_stencil<2>(s);
-    if (s.x.output_step == 1 && g_.slides_3x3()) {
+    if (s.x.output_step == 1 && s_.slides) {
       return s.x.stride == 1 ? run_3x3_by_position<1>(s) : run_3x3_by_position<2>(s);
     }
     (s.x.stride == 1 ? run_stencil<PositionLanes<1>>

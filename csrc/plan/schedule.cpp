@@ -141,9 +141,9 @@ class Scheduler {
   Index shape_group_lanes() {
     s_.packs_ahead = a_.int8() || (a_.sum == Sum::kStencil && a_.packs_ahead);
     s_.slab_groups = panel_width(g_.groups, cpu_);
-    // A small window waits for memory, which is faster in long runs.
+    // A small or sliding window waits for memory, which is faster in long runs.
     if (a_.sum == Sum::kStencil && !s_.gathers && s_.stores_in_place &&
-        g_.taps() <= kMaxMemoryBoundTaps) {
+        (g_.taps() <= kMaxMemoryBoundTaps || s_.slides)) {
       s_.slab_groups =
           even_piece(ceil_div(g_.groups, cpu_.lanes), kWideSlabGroups / cpu_.lanes) * cpu_.lanes;
     }
@@ -169,8 +169,19 @@ class Scheduler {
                  kMaxBlockPositions);
   }
 
+  // In short rows the general stencil wins, as it skips padding.
+  bool slides_large_window() const {
+    const Axis &y = g_.y, &x = g_.x;
+    const bool many_registers = cpu_.panel_floats == 4 * cpu_.lanes;
+    return s_.lanes == Lanes::kGroups && cpu_.real_bytes == 4 && y.kernel == x.kernel &&
+           y.stride == x.stride && y.dilation * x.dilation == 1 &&
+           (x.kernel == 5 ? x.stride <= 2 : x.kernel == 7 && x.stride == 1 && many_registers) &&
+           x.output * x.stride >= (many_registers ? 2 : 4) * x.kernel;
+  }
+
   Index shape_stencil() {
     const Index step = layouts_.output_step;
+    s_.slides = g_.slides_3x3() || slides_large_window();
     s_.looks_ahead = !s_.gathers && activations_outgrow_l2();
     // A step of 2 is one phase of a transposed convolution.
     s_.stores_in_place = s_.lanes == Lanes::kGroups
@@ -271,7 +282,7 @@ class Scheduler {
     // A stencil picks every other input itself.
     const bool along_lanes = s_.lanes == Lanes::kPositions &&
                              (a_.sum != Sum::kStencil || (&s == &s_.x && axis.stride > 2));
-    const bool slides = a_.sum == Sum::kByteStencil || (a_.sum == Sum::kStencil && g_.slides_3x3());
+    const bool slides = a_.sum == Sum::kByteStencil || s_.slides;
     if (!s_.gathers || slides || (!along_lanes && dense_is_compact)) s = dense;
   }
 

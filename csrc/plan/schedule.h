@@ -139,6 +139,7 @@ struct Schedule {
   bool stages_planes = false;
   bool skips_padding = false;    // a stencil does not read it
   bool stores_in_place = false;  // set for a stencil alone
+  bool slides = false;           // it has a kernel for this square window
   BlockStrides staged;
   Index staged_positions = 0;
   Index staged_floats = 0;

@@ -62,6 +62,14 @@ IM2COL_INLINE void keep_in_register(T& value) {
   asm("" : "+r"(value));
 }
 
+// Or gcc loads it again in each FMA that uses it.
+IM2COL_INLINE Vec loaded_once(Vec value) {
+#ifdef __x86_64__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 // Lane i of the result is lane kPick(i) of a and b laid end to end.
 template <auto kPick, class V>
 IM2COL_INLINE V shuffle(V a, V b) {
