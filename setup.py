@@ -12,6 +12,8 @@ from torch.utils.cpp_extension import BuildExtension, CppExtension, include_path
 
 CSRC = Path("csrc")
 TARGETS_DIR = CSRC / "kernels" / "targets"
+# Not pip's temporary folder: ninja then rebuilds only what changed, and the checks can link these.
+OBJECTS_DIR = Path("build", "extension")
 
 _flags = runpy.run_path(str(CSRC / "flags.py"))
 TARGETS = _flags["targets"](
@@ -36,7 +38,7 @@ class BuildPerTarget(BuildExtension):
 
             def compile_group(name, group):
                 flags = extra_postargs + TARGETS.get(name, [])
-                directory = str(Path(output_dir, name))
+                directory = str(OBJECTS_DIR / name)
                 return compile_sources(group, directory, extra_postargs=flags, **options)
 
             groups = {"common": common} | targets

@@ -1,6 +1,6 @@
 """Builds `check.cpp` in several ways, with warnings as errors, and runs it natively and emulated.
 
-Also runs clang-tidy. Needs Linux, ninja, and the Debian packages that `.ci/run` installs.
+Also runs clang-tidy. Needs Linux, the built extension, and the Debian packages of `.ci/run`.
 """
 
 import os
@@ -15,11 +15,18 @@ from pathlib import Path
 
 from torch.utils.cpp_extension import include_paths
 
+from torch_im2col import cpu_capability
+from torch_im2col._extension import _C
+
 ROOT = Path(__file__).resolve().parents[2]
 HOST = platform.machine()
 FOLDER = ROOT / "build" / "kernels"
 FLAGS = runpy.run_path(str(ROOT / "csrc" / "flags.py"))
 COMMON = [*FLAGS["COMMON"], "-Werror", f"-I{ROOT}/csrc"]
+# The best instruction set of this CPU, and its lesser variants.
+NATIVE = tuple(
+    isa for isa in _C.supported_instruction_sets() if isa.startswith(cpu_capability().split("_")[0])
+)
 SOURCES = [*ROOT.glob("csrc/plan/*.cpp"), *ROOT.glob("csrc/engine/*.cpp")]
 
 SANITIZERS = [
@@ -40,18 +47,20 @@ class Build:
     flags: list = field(default_factory=list)
     # For each emulated CPU, the instruction set that it must pick.
     emulated: dict = field(default_factory=dict)
-    # Targets that it takes from the gcc build, since others compile the same code.
-    borrowed: tuple = ()
+    # On its own kind of machine it links the extension's objects, and compiles only these targets.
+    own_targets: tuple = ()
+
+    def compiles(self, file):
+        is_target = file.parent.name == "targets"
+        return not is_target or self.machine != HOST or file.stem in self.own_targets
 
 
 BUILDS = {
     "x86_64": Build(
         "x86_64-linux-gnu-g++", "x86_64", ["-static"], {"Nehalem": "portable", "Haswell": "avx2"}
     ),
-    "clang": Build("clang++-19"),
-    "sanitized": Build(
-        "g++", flags=SANITIZERS, borrowed=("avx2_float64", "avx512_float64", "avx2_vnni")
-    ),
+    "clang": Build("clang++-19", own_targets=NATIVE),
+    "sanitized": Build("g++", flags=SANITIZERS, own_targets=(*NATIVE, "portable_float64")),
     "aarch64": Build(
         "aarch64-linux-gnu-g++",
         "aarch64",
@@ -74,14 +83,16 @@ def target_files(build):
 
 
 def object_file(name, file):
-    return FOLDER / (HOST if file.stem in BUILDS[name].borrowed else name) / f"{file.stem}.o"
+    if BUILDS[name].compiles(file):
+        return FOLDER / name / f"{file.stem}.o"
+    return ROOT / "build" / "extension" / file.stem / file.relative_to(ROOT).with_suffix(".o")
 
 
 def program_steps(name, build):
     files = target_files(build) | dict.fromkeys([*SOURCES, ROOT / "tests/kernels/check.cpp"], ())
     compiler = " ".join([build.compiler, *COMMON, *build.flags])
     for file, flags in files.items():
-        if file.stem not in build.borrowed:
+        if build.compiles(file):
             yield f"build {object_file(name, file)}: compile {file}"
             yield f" compiler = {compiler} {' '.join(flags)}"
     yield f"build {name}/check: link {' '.join(str(object_file(name, f)) for f in files)}"
