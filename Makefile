@@ -12,39 +12,41 @@ PIP := $(VENV)/bin/python -m pip install --quiet
 demo: $(VENV)/built
 	$(VENV)/bin/python -m torch_im2col
 
-test: $(VENV)/extra-test
-	$(VENV)/bin/python -m pytest -q
+test: $(VENV)/group-test
+	OMP_WAIT_POLICY=passive $(VENV)/bin/python -m pytest -q --numprocesses=2 --dist=worksteal
 
-test-external: $(VENV)/extra-test $(VENV)/extra-models $(VENV)/executorch
+test-external: $(VENV)/group-test $(VENV)/group-models $(VENV)/executorch
 	$(VENV)/bin/python -m pytest -q -m external
 
 bench: $(VENV)/peers
 	$(VENV)/bin/python benchmarks/layers.py $(ARGS)
 
-report: $(VENV)/peers $(VENV)/extra-models
+report: $(VENV)/peers $(VENV)/group-models
 	$(VENV)/bin/python benchmarks/report.py $(ARGS)
 
-lint: $(VENV)/extra-lint
+lint: $(VENV)/group-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/clang-format --dry-run --Werror $(CPP_FILES)
 
-check-kernels: $(VENV)/torch
+check-kernels: $(VENV)/built
 	$(VENV)/bin/python tests/kernels/run.py
 
 $(VENV)/torch:
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) torch==2.13.0 numpy ninja 'setuptools>=77'
+	$(PYTHON) -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb')); \
+		print(*project['build-system']['requires'], sep='\n')" > $(VENV)/requirements.txt
+	$(PIP) numpy --requirement $(VENV)/requirements.txt
 	touch $@
 
 # Only its reference ops are used. Its own requirements would replace torch.
 $(VENV)/executorch: $(VENV)/torch
-	$(PIP) --no-deps executorch==1.6.0 torchao==0.18.0
+	$(PIP) --no-deps executorch==1.7.0 torchao==0.18.0
 	$(PIP) flatbuffers pyyaml ruamel.yaml tabulate
 	touch $@
 
-$(VENV)/peers: $(VENV)/extra-peers
+$(VENV)/peers: $(VENV)/group-peers
 	$(VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
 	touch $@
 
@@ -52,7 +54,6 @@ $(VENV)/built: $(VENV)/torch $(BUILD_INPUTS)
 	$(PIP) --no-build-isolation --editable .
 	touch $@
 
-$(VENV)/extra-%: $(VENV)/built
-	$(PIP) $$($(VENV)/bin/python -c "from importlib.metadata import requires; \
-		print(*(r.split(';')[0] for r in requires('torch_im2col') if r.endswith('\"$*\"')))")
+$(VENV)/group-%: $(VENV)/built
+	$(PIP) --group $*
 	touch $@

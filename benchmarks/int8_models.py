@@ -1,6 +1,6 @@
 """What `quantize` decides for pretrained models, and what that costs and gains on unseen inputs.
 
-Needs the `models` extra, espeak-ng and pocketsphinx-testdata.
+Needs `pip install --group models`, espeak-ng and pocketsphinx-testdata.
 """
 
 import copy

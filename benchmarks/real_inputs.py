@@ -1,7 +1,7 @@
 """What the guard costs on real activations, and the error of frozen pretrained models.
 
 Each tiled layer is timed on the input that it gets in its model and on noise of the same shape.
-Needs the `models` extra and espeak-ng.
+Needs `pip install --group models` and espeak-ng.
 """
 
 import copy

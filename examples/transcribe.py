@@ -1,6 +1,6 @@
 """Transcribes an audio file with Whisper, its convolutions running on torch_im2col.
 
-Needs the `models` extra. Usage: python examples/transcribe.py speech.wav
+Needs `pip install --group models`. Usage: python examples/transcribe.py speech.wav
 """
 
 import argparse

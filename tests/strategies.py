@@ -107,7 +107,7 @@ def convolutions(draw, dtypes=(torch.float32,), transposed=(False, True)):
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     windows = [(k - 1) * d + 1 - 2 * p for k, d, p in zip(kernel, dilation, padding, strict=True)]
     if transposed:
-        limits = map(max, stride, dilation)
+        limits = map(max, stride, dilation, strict=True)
         options["output_padding"] = [draw(st.integers(0, limit - 1)) for limit in limits]
         lengths = [extra // s + 1 for extra, s in zip(spare, stride, strict=True)]
         assume(all((n - 1) * s + w > 0 for n, s, w in zip(lengths, stride, windows, strict=True)))

@@ -162,7 +162,9 @@ def test_results_of_joined_convolutions_outlive_later_calls_on_any_thread():
     compiled, inputs = compile_with_ours(model), torch.randn(16, 1, 8, 90)
     expected = [compiled(x) for x in inputs]
     with ThreadPoolExecutor(4) as pool:
-        assert all(map(torch.equal, pool.map(torch.no_grad()(compiled), inputs), expected))
+        assert all(
+            map(torch.equal, pool.map(torch.no_grad()(compiled), inputs), expected, strict=True)
+        )
 
 
 @torch.no_grad()

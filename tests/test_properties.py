@@ -103,7 +103,7 @@ def test_gradients_match_float64_with_the_same_bits_on_any_threads(case, view):
     for triple in zip(actual, expected, sizes, strict=True):
         assert_within_rounding(*triple)
     torch.set_num_threads(3)
-    assert all(map(torch.equal, gradients(case, type(case).run, grad), actual))
+    assert all(map(torch.equal, gradients(case, type(case).run, grad), actual, strict=True))
 
 
 @settings(max_examples=150)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-Activation = str | nn.Module | None
-Encoded = tuple[int, float, float]
+type Activation = str | nn.Module | None
+type Encoded = tuple[int, float, float]
 
 # In the order of `Activation::Kind`. Exported programs store these numbers.
 NONE, CLAMP, LEAKY_RELU, ELU, GELU, GELU_TANH, SILU, TANH, SIGMOID = range(9)

@@ -11,7 +11,7 @@ import torch
 
 from . import _activations
 
-Sizes = int | Sequence[int]
+type Sizes = int | Sequence[int]
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 _ALGORITHMS = ("auto", "im2col")
@@ -41,7 +41,7 @@ class Settings(NamedTuple):
 
 
 # `Settings` from `channels_last` to `fast_math`.
-Options = tuple[bool, int, float, float, int, bool]
+type Options = tuple[bool, int, float, float, int, bool]
 
 
 def choice(name: str, value: str, choices: Sequence[str]) -> int:

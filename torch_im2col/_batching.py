@@ -7,7 +7,7 @@ from torch import Tensor
 from ._arguments import Settings
 from ._gradients import Conv, WeightGradient
 
-Dims = Sequence[int | None]
+type Dims = Sequence[int | None]
 
 
 def _mapped_first(x: Tensor, dim: int | None, size: int) -> Tensor:

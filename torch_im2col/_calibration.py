@@ -22,7 +22,7 @@ _RECIPES = list(itertools.product((None, 0.5, 0.75), (1.2, 1.7, 2.5)))
 # A channel that calibration left nearly silent may still wake up, so it keeps this much range.
 _MIN_RANGE = 0.05
 
-InputQuantization = tuple[Tensor, Tensor]
+type InputQuantization = tuple[Tensor, Tensor]
 
 
 def energy(x: Tensor) -> float:

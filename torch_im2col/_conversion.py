@@ -4,7 +4,7 @@ Replacing the objects would lose hooks, parametrisations, sharing and what subcl
 """
 
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 from torch.nn.utils import parametrize
@@ -12,8 +12,6 @@ from torch.nn.utils import parametrize
 from . import _modules
 from ._arguments import check_flag, encode_algorithm, encode_options
 from ._modules import INT8_BUFFERS, Routed
-
-Model = TypeVar("Model", bound=nn.Module)
 
 # For each of nn's classes: our drop-in, and what goes into the ancestry of its subclasses.
 _CLASSES: dict[type, tuple[type, type]] = {
@@ -82,7 +80,9 @@ def encode_choices(algorithm: str | None, fast_math: bool | None) -> tuple[int |
     )
 
 
-def convert(model: Model, *, algorithm: str | None = None, fast_math: bool | None = None) -> Model:
+def convert[Model: nn.Module](
+    model: Model, *, algorithm: str | None = None, fast_math: bool | None = None
+) -> Model:
     """Makes the model's 1-D and 2-D convolution modules run on our kernels, in place.
 
     Weights stay live: the model trains, and every edit of a weight is seen. The options are as for
@@ -106,7 +106,7 @@ def convert(model: Model, *, algorithm: str | None = None, fast_math: bool | Non
     return model
 
 
-def revert(model: Model) -> Model:
+def revert[Model: nn.Module](model: Model) -> Model:
     """Undoes `convert`, `freeze` and `quantize`, in place. Folded parametrisations stay folded.
 
     >>> type(revert(convert(nn.Conv1d(2, 2, 3)))) is nn.Conv1d

@@ -67,7 +67,7 @@ class Explanation:
             error = "" if call.error is None else f"{call.error:.1e}"
             rows.append((call.module or "(model)", *shapes, call.route, *times, error, call.detail))  # type: ignore[arg-type]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
         ours = sum(call.route != "aten" for call in self.calls)
         summary = (
             f"{ours} of {len(self.calls)} convolutions ran on torch_im2col. Convolutions took "

@@ -9,7 +9,7 @@ from torch.nn.utils import parametrize, prune
 from torch.nn.utils.spectral_norm import SpectralNorm, SpectralNormLoadStateDictPreHook
 from torch.nn.utils.weight_norm import WeightNorm
 
-from ._conversion import Model, convert, convolutions, set_class
+from ._conversion import convert, convolutions, set_class
 from ._snapshot import Snapshot, give_version_counters
 
 # Tiles make the packed forms two to four times as large, which then outgrow a last-level cache.
@@ -54,7 +54,9 @@ def _fold_parametrizations(module: Any) -> None:
             del module._load_state_dict_pre_hooks[key]
 
 
-def freeze(model: Model, *, algorithm: str | None = None, fast_math: bool | None = None) -> Model:
+def freeze[Model: nn.Module](
+    model: Model, *, algorithm: str | None = None, fast_math: bool | None = None
+) -> Model:
     """Converts the model, folds weight parametrisations and keeps packed weights, in place.
 
     The convolutions' parameters stop requiring gradients. A layer packs its weight on first use,

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ._arguments import Settings
 
-Conv = Callable[[Tensor, Tensor, Tensor | None, Settings], Tensor]
+type Conv = Callable[[Tensor, Tensor, Tensor | None, Settings], Tensor]
 # From an ordinary convolution's input, its output's gradient, and its weight's shape.
-WeightGradient = Callable[[Tensor, Tensor, Sequence[int], Settings], Tensor]
+type WeightGradient = Callable[[Tensor, Tensor, Sequence[int], Settings], Tensor]
 
 
 def _lengths(shape: Sequence[int], s: Settings) -> Sequence[int]:

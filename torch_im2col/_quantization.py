@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._conversion import Model, convolutions, encode_choices
+from ._conversion import convolutions, encode_choices
 from ._freezing import freeze
 from ._modules import INT8_BUFFERS
 from ._restoring import copy_input
@@ -60,7 +60,7 @@ def _set_input_quantization(layer: nn.Module, tensors: Iterable[Tensor]) -> None
             layer.register_buffer(name, tensor.clone())
 
 
-def quantize(
+def quantize[Model: nn.Module](
     model: Model,
     calibration: Iterable[Any],
     *,
@@ -118,7 +118,7 @@ def quantization_report(model: nn.Module) -> Report:
     )
 
 
-def load_quantized(model: Model, state_dict: Mapping[str, Any]) -> Model:
+def load_quantized[Model: nn.Module](model: Model, state_dict: Mapping[str, Any]) -> Model:
     """Loads a quantized model's `state_dict` into a float model of its kind, with no calibration.
 
     >>> saved = quantize(nn.Conv1d(8, 8, 1), [torch.randn(1, 8, 9)], include="*").state_dict()

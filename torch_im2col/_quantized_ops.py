@@ -130,7 +130,7 @@ def _named_op(rank: int, channels_last: bool) -> Callable[..., Tensor]:
         options = channels_last, CLAMP, *bounds, 0, False
         settings = make_settings(rank, (), stride, padding, dilation, groups, 0, options)
         return quantized_conv(
-            input, weight, bias, list(map(as_tensor, PARAMETERS, values)), settings
+            input, weight, bias, list(map(as_tensor, PARAMETERS, values, strict=True)), settings
         )
 
     return op

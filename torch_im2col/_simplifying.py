@@ -28,7 +28,7 @@ def _trim_window(node: fx.Node) -> None:
     windows, sizes = [*args[1], *args[1]][:2], value(args[0]).shape[-2:]
     if all(type(n) is int for n in (*windows, *sizes)):
         node.update_arg(2, args[2] or windows)  # the default stride is the window
-        node.update_arg(1, list(map(min, windows, sizes)))
+        node.update_arg(1, list(map(min, windows, sizes, strict=True)))
 
 
 def simplify(graph: fx.Graph) -> None:
