@@ -36,12 +36,14 @@ template <class Math>
 double spin(Index rounds) {
   using V = typename Math::Lanes;
   volatile Real opaque = 0.5f;
-  const V half = (V)splat(opaque);
+  V half = (V)splat(opaque);
   V sums[kAccumulators];
   unroll<kAccumulators>([&](auto i) IM2COL_LAMBDA { sums[i] = (V)splat(opaque); });
   for (Index round = 0; round < rounds; ++round) {
-    unroll<kAccumulators>([&](auto i)
-                              IM2COL_LAMBDA { sums[i] = Math::multiply_add(half, half, sums[i]); });
+    unroll<kAccumulators>([&](auto i) IM2COL_LAMBDA {
+      half = (V)loaded_once((Vec)half);  // or a multiply that is not fused leaves the loop
+      sums[i] = Math::multiply_add(half, half, sums[i]);
+    });
   }
   unroll<kAccumulators>([&](auto i) IM2COL_LAMBDA { opaque = ((Vec)sums[i])[0]; });
   return static_cast<double>(rounds) * kAccumulators * kLanes;

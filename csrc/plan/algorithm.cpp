@@ -22,7 +22,7 @@ constexpr Index kSumBlock = 128;
 constexpr double kMaxVarianceInFullBlocks = 25;
 constexpr double kMaxVariance = 68;
 
-// A panel of kSumBlock weights stays in L1. With few rows that is not worth more blocks.
+// A wide panel of kSumBlock weights stays in L1. With few rows that is not worth more blocks.
 constexpr Index kMinRowsForShortSums = 128;
 
 // With fewer, packing a live weight ahead costs more than cache conflicts do.
@@ -86,7 +86,7 @@ Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs
   const double variance = kErrorVariance[a.y.tile] * kErrorVariance[a.x.tile];
   a.sum_block = variance <= kMaxVarianceInFullBlocks ? kSumBlock : kSumBlock / 2;
   if (!a.tiled()) {
-    if (g.positions() < kMinRowsForShortSums) a.sum_block = 2 * kSumBlock;
+    if (g.positions() < kMinRowsForShortSums || cpu.has_narrow_tiles()) a.sum_block = 2 * kSumBlock;
     // Windows that barely overlap share no cache lines, so each line has to be used up at once.
     // So it is where 2-D windows lie a power of two apart, and all their taps would share L1's
     // sets.
@@ -185,7 +185,7 @@ Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
   // A packed weight is one stream, which memory delivers faster. But a narrow tile with few sums
   // takes only one line of it in each FMA's latency.
   const bool has_few_sums =
-      cpu.panel_floats <= kLineFloats && g.positions() * cpu.panel_floats <= 8 * cpu.lanes;
+      cpu.has_narrow_tiles() && g.positions() * cpu.panel_floats <= 8 * cpu.lanes;
   if ((!request.frozen || has_few_sums) && !g.transposed && g.positions() <= kMaxShortPositions &&
       g.positions() * g.depth() <= kMaxDotFloats) {
     if (request.frozen) return with_blocks({.sum = Sum::kDots}, g, cpu, false);

@@ -29,7 +29,7 @@ constexpr double kChunkOverheadSteps = 4;
 // by one factor, and by another if its vectors straddle cache lines.
 constexpr Index kL1PanelRows = 128;
 constexpr double kLoneVector = 1.25;  // a tile one vector wide has a load for each FMA
-constexpr double kSpilledPanel = 1.025;
+constexpr double kSpilledPanel = 1.025, kSpilledNarrowPanel = 1.3;
 constexpr double kStraddlingPanel = 1.1;
 
 // A stencil, in cycles for each vector of outputs.
@@ -146,11 +146,12 @@ double cycles_with_position_lanes(const Geometry& g, const Algorithm& a, const C
       gathers * columns * g.channels * g.inputs_per_output() * (strided_loads ? cpu.lanes / 2 : 1);
   const bool straddles = g.taps() > 1 || (!gathers && layouts.input_row_stride % cpu.lanes != 0);
   const bool spills = g.channels > kL1PanelRows;
+  const double spilled = has_many_narrow_panels(g, cpu) ? kSpilledNarrowPanel : kSpilledPanel;
   // With few filters, loading the input takes longer than multiplying it.
   const double gemm = columns * g.depth() * std::max(g.filters * kFma, 1.) *
                       (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) *
                       (1 + kSumOverheadSteps / min(g.depth(), a.sum_block)) *
-                      (spills ? kSpilledPanel : 1) *
+                      (spills ? spilled : 1) *
                       (g.depth() > kL1PanelRows && straddles ? kStraddlingPanel : 1);
   const bool copies_output = g.y.output > 1 && overhang(g) > 0;
   return overlapped(gemm, g.batch * read_cycles(plain_weight_bytes(g, cpu), cpu)) +

@@ -15,6 +15,9 @@ struct Cpu {
   bool multiplies_bfloat16;
   Index real_bytes;  // of the type that sums are made in, which the planner calls a float
   Index l2_bytes;
+
+  // Then a panel uses each input for few filters, so where that input waits matters more.
+  constexpr bool has_narrow_tiles() const { return panel_floats <= kLineFloats; }
 };
 
 Index l2_cache_bytes();

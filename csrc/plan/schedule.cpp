@@ -156,9 +156,8 @@ class Scheduler {
     s_.packs_ahead = layouts_.converts_weight || a_.int8();
     // A short sum waits for its stores, which are faster along a few rows than across all. But
     // the input is then read in a burst, which only pays if it is small or the tiles are narrow.
-    s_.runs_along_rows =
-        g_.depth() <= min(kMaxStoreBoundDepth, a_.sum_block) &&
-        (s_.gathers || 4 * g_.channels <= cpu_.lanes || cpu_.panel_floats <= kLineFloats);
+    s_.runs_along_rows = g_.depth() <= min(kMaxStoreBoundDepth, a_.sum_block) &&
+                         (s_.gathers || 4 * g_.channels <= cpu_.lanes || cpu_.has_narrow_tiles());
     s_.looks_ahead =
         !layouts_.of_levels && activations_outgrow_l2() && g_.depth() <= kMaxMemoryBoundDepth;
     if (s_.panel_filters == g_.filters) s_.slab_groups = groups_gathered_together(g_, cpu_);
@@ -439,6 +438,10 @@ Index groups_gathered_together(const Geometry& g, const Cpu& cpu) {
   return g.spare_channels ? 1 : clamp(cpu.lanes / g.channels, 1, g.groups);
 }
 
+bool has_many_narrow_panels(const Geometry& g, const Cpu& cpu) {
+  return cpu.has_narrow_tiles() && g.filters > 4 * cpu.panel_floats;
+}
+
 bool needs_gather(const Geometry& g, const Algorithm& a, const Cpu& cpu, Lanes lanes,
                   Layouts layouts) {
   if (a.sum == Sum::kByteStencil) return !layouts.reads_levels;
@@ -455,6 +458,7 @@ bool needs_gather(const Geometry& g, const Algorithm& a, const Cpu& cpu, Lanes l
   if (lanes == Lanes::kFilters && layouts.input_channels_last) return false;
   if (lanes == Lanes::kPositions && (g.y != Axis{} || g.x.stride > 1)) return true;
   if (layouts.input_row_stride == 0 || a.taps_outermost || g.y.stride > 1) return true;
+  if (lanes == Lanes::kFilters && has_many_narrow_panels(g, cpu)) return true;
   // Channels a whole number of pages apart compete for a few of the caches' sets.
   return layouts.input_row_stride % kPageFloats == 0 && g.channels > 4 * cpu.panel_floats;
 }
@@ -464,7 +468,8 @@ Index block_rows(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   const Index panel = panel_width(g.filters, cpu);
   if (!a.tiled()) {
     const Index row_bytes = (g.channels * g.inputs_per_output() + panel) * cpu.real_bytes;
-    if (weights_outgrow_l2(g, cpu) && g.positions() <= kMaxBlockPositions)
+    const bool keeps_input_in_l2 = cpu.has_narrow_tiles() && a.packs_ahead;
+    if (weights_outgrow_l2(g, cpu) && g.positions() <= kMaxBlockPositions && !keeps_input_in_l2)
       return clamp(kMaxBlockBytes / row_bytes, 96, kMaxBlockPositions);
     return clamp(cpu.l2_bytes / 2 / row_bytes, a.packs_ahead ? 96 : 256, 512);
   }

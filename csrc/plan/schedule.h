@@ -191,4 +191,7 @@ Schedule make_gradient_blocks(const Geometry& geometry, const Algorithm& algorit
 // How many of these threads a job of so many vector FMAs is worth.
 Index useful_threads(double fmas, Index threads);
 
+// Each passes over the input again, which repays transposing a channels-first one.
+bool has_many_narrow_panels(const Geometry& geometry, const Cpu& cpu);
+
 }  // namespace im2col
