@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 DIST = ROOT / "dist"
-OLDEST_TORCH, NEWEST_TORCH = "torch==2.13.0", "torch==2.14.1"
+OLDEST_TORCH, NEWEST_TORCH = "torch==2.13.0", "torch==2.16.0"
 BUILD_TOOLS = "setuptools>=77", "ninja"
 
 
@@ -62,7 +62,7 @@ def main(work):
     oldest.try_installing("--no-build-isolation", url, CC="clang", CXX="clang++")
 
     newest = Environment(work / "newest", NEWEST_TORCH)
-    newest.pip("install", f"{wheel}[test]", *BUILD_TOOLS)
+    newest.pip("install", wheel, "--group", f"{source}/pyproject.toml:test", *BUILD_TOOLS)
     # So that the tests can import only the wheel.
     (source / "torch_im2col").rename(source / "unused")
     newest.python("-m", "pytest", "-q", source / "tests")

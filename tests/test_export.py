@@ -4,7 +4,6 @@ import copy
 import io
 
 import onnx
-import onnxruntime
 import pytest
 import torch
 from reference import assert_accurate
@@ -51,6 +50,7 @@ def test_onnx_gets_standard_nodes(prepare, dynamo, tmp_path):
     nodes = onnx.load(path).graph.node
     assert {"Conv", "ConvTranspose"} <= {node.op_type for node in nodes}
     assert {node.domain for node in nodes} == {""}
+    onnxruntime = pytest.importorskip("onnxruntime")  # it has no build for Python 3.15
     (y,) = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(
         None, {"x": x.numpy()}
     )

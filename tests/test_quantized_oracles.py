@@ -36,6 +36,7 @@ def test_onnx_qlinearconv_case():
     ],
 )
 def test_onnx_runtime(conv, shape, monkeypatch):
+    pytest.importorskip("onnxruntime")  # it has no build for Python 3.15
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     peers = importlib.import_module("peers")
     # With uint8 weights ONNX Runtime does not saturate on any CPU.

@@ -159,8 +159,10 @@ Job make_job(Problem p, Request request, Index threads) {
     drop_idle_taps(cut);
     // With few positions, a live weight is read faster whole, unless whole lines of it are idle.
     if (int8 || request.frozen || p.geometry.positions() > kMaxShortPositions ||
-        kLineFloats * cut.geometry.taps() < p.geometry.taps())
+        kLineFloats * cut.geometry.taps() < p.geometry.taps()) {
+      request.drops_taps = cut.geometry.taps() < p.geometry.taps();
       p = cut;
+    }
   }
   normalise(p);
   if (p.input.dtype == Dtype::kByte && suits_byte_stencil(g, machine().cpu)) split_multiplier(p);

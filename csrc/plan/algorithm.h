@@ -91,9 +91,10 @@ constexpr Index force_tiles(int y_tile, int x_tile) { return 1 + y_tile * kTileC
 
 struct Request {
   Index algorithm = kAutoAlgorithm;
-  bool frozen = false;    // packed weights outlive the call
-  bool bfloat16 = false;  // the factors are bfloat16, or may be rounded to it
-  bool evicted = false;   // other layers push the packed weight out of the caches between calls
+  bool frozen = false;      // packed weights outlive the call
+  bool bfloat16 = false;    // the factors are bfloat16, or may be rounded to it
+  bool evicted = false;     // other layers push the packed weight out of the caches between calls
+  bool drops_taps = false;  // then what is left of a filter is no longer one run of the weight
   bool operator==(const Request&) const = default;
 };
 
