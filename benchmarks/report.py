@@ -1,4 +1,4 @@
-"""Runs the benchmarks, and rewrites `docs/results.md` and its plots. Takes half an hour."""
+"""Runs the benchmarks, and rewrites `docs/results.md` and its plots. Takes up to an hour."""
 
 import argparse
 import json
@@ -10,11 +10,13 @@ from pathlib import Path
 import plots
 import tables
 
+import torch_im2col
+
 HERE = Path(__file__).resolve().parent
 DATA, DOCS = HERE.parent / "build" / "benchmarks", HERE.parent / "docs"
 
 # Draw with a new seed after tuning, so that the layers stay ones that nothing was tuned to.
-SEED = 61
+SEED = 71
 RANDOM = "--layers random.jsonl --threads 1"
 AVX2 = {
     "TORCH_IM2COL_ISA": "avx2",
@@ -42,6 +44,8 @@ COMMANDS = {
     "int8": "int8_layers.py --batch 1 --seconds 0.03",
     "random_int8": f"int8_layers.py {RANDOM} --batch 1 --seconds 0.02",
 }
+if not torch_im2col.cpu_capability().startswith("avx512"):
+    del COMMANDS["avx2"]  # there is nothing to cap
 
 
 def run(name):

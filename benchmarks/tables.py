@@ -101,6 +101,8 @@ def page(data, commands):
     def families(title, text, name):
         return section(title, text, by_family(data[name]), name)
 
+    cap = "The same CPU, with us, aten and oneDNN capped to AVX2."
+    capped = [families("AVX2", cap, "avx2")] if "avx2" in data else []
     machine = data["layers"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     return (
@@ -160,7 +162,7 @@ def page(data, commands):
                     "int8",
                 ),
                 families("int8 on random layers", "As above, on one thread.", "random_int8"),
-                families("AVX2", "The same CPU, with us, aten and oneDNN capped to AVX2.", "avx2"),
+                *capped,
                 section(
                     "Other dtypes",
                     "Against aten in the same dtype.",

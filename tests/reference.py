@@ -2,6 +2,7 @@
 
 import importlib
 
+import pytest
 import torch
 import torch.nn.functional as F
 from onnx.backend.test.case import node as onnx_nodes
@@ -9,6 +10,10 @@ from onnx.backend.test.case import node as onnx_nodes
 import torch_im2col
 
 PROMISED_ERROR = 5e-6
+
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript"
+)
 
 
 def function_name(weight, transposed):

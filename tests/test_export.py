@@ -6,7 +6,7 @@ import io
 import onnx
 import pytest
 import torch
-from reference import assert_accurate
+from reference import assert_accurate, needs_torchscript
 from torch import nn
 
 from torch_im2col import Conv1d, convert, freeze
@@ -57,6 +57,7 @@ def test_onnx_gets_standard_nodes(prepare, dynamo, tmp_path):
     assert_accurate(torch.from_numpy(y), expected)
 
 
+@needs_torchscript
 def test_a_traced_model_is_saved_and_loaded(prepare):
     model, x, expected = build(prepare)
     stream = io.BytesIO()
@@ -64,6 +65,7 @@ def test_a_traced_model_is_saved_and_loaded(prepare):
     assert_accurate(torch.jit.load(io.BytesIO(stream.getvalue()))(x), expected)
 
 
+@needs_torchscript
 def test_scripting_is_refused_with_the_way_out(prepare):
     with pytest.raises(RuntimeError, match=r"torch_im2col\.revert"):
         torch.jit.script(build(prepare)[0])

@@ -35,6 +35,11 @@ def test_scratch_is_small_at_any_size(
     assert frozen or plan.packed_bytes < 20 << 20
 
 
+def test_a_frozen_layer_packs_the_one_tap_that_meets_its_input():
+    plan = torch_im2col.plan((1, 64, 1, 1), (128, 64, 7, 7), padding=3, frozen=True)
+    assert plan.packed_bytes == 128 * 64 * 4
+
+
 @on_linux
 def test_memory_stays_flat_over_giant_kernels_and_many_lengths(python):
     growth_kb = python("""

@@ -5,7 +5,13 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from reference import assert_accurate, assert_runs_on_aten, assert_runs_on_our_kernels, exact
+from reference import (
+    assert_accurate,
+    assert_runs_on_aten,
+    assert_runs_on_our_kernels,
+    exact,
+    needs_torchscript,
+)
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.autograd import forward_ad
@@ -156,6 +162,7 @@ def test_an_exported_program_runs_any_length_and_holds_only_parameters(prepare, 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("prepare", [convert, freeze])
+@needs_torchscript
 def test_jit_trace_gives_a_graph_for_any_length(prepare):
     model = prepare(small_model())
     traced, x = torch.jit.trace(model, torch.randn(2, 16, 30)), torch.randn(1, 16, 45)
