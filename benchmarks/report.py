@@ -18,6 +18,7 @@ DATA, DOCS = HERE.parent / "build" / "benchmarks", HERE.parent / "docs"
 # Draw with a new seed after tuning, so that the layers stay ones that nothing was tuned to.
 SEED = 71
 RANDOM = "--layers random.jsonl --threads 1"
+SMALL = " --family depthwise thin short tiny"
 AVX2 = {
     "TORCH_IM2COL_ISA": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -30,8 +31,7 @@ COMMANDS = {
     "random_batch": f"layers.py {RANDOM} --batch 8 --seconds 0.01 --peers onednn",
     "avx2": "layers.py --batch 1 --seconds 0.015 --peers onednn",
     "bfloat16": "layers.py --batch 1 --threads 1 --seconds 0.02 --dtype bfloat16 --every 6",
-    "float16": "layers.py --batch 1 --threads 1 --seconds 0.02 --dtype float16 --every 4 "
-    "--family depthwise thin short tiny",
+    "float16": "layers.py --batch 1 --threads 1 --seconds 0.02 --dtype float16 --every 4" + SMALL,
     "float64": "layers.py --batch 1 --threads 1 --seconds 0.02 --dtype float64 --every 9",
     "whisper": "whisper.py",
     "interfaces": f"interfaces.py {RANDOM} --batch 1 --seconds 0.02 --every 5",
@@ -46,6 +46,7 @@ COMMANDS = {
 }
 if not torch_im2col.cpu_capability().startswith("avx512"):
     del COMMANDS["avx2"]  # there is nothing to cap
+    COMMANDS["bfloat16"] += SMALL  # aten takes seconds on each of the others
 
 
 def run(name):
