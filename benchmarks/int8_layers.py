@@ -16,7 +16,7 @@ import torch_im2col
 INPUT_ZERO_POINT, OUTPUT_ZERO_POINT, INPUT_SCALE = 120, 128, 0.02
 
 
-def contestants(conv, x, functions=False):
+def contestants(conv, x, functions, eight_bits):
     """Each name's function, and the way from its result to channels-first levels."""
     rank, filters = x.dim() - 2, conv.out_channels
     x = torch.randint(0, 256, x.shape, dtype=torch.uint8)
@@ -26,20 +26,24 @@ def contestants(conv, x, functions=False):
     weight_scale = torch.rand(filters) * 0.01 + 0.005
     bias_scale, output_scale = INPUT_SCALE * weight_scale, 0.02 * weight[0].numel() ** 0.5
     geometry = conv.stride, conv.padding, conv.dilation, conv.groups
-    numbers = INPUT_ZERO_POINT, 0, bias_scale, output_scale, OUTPUT_ZERO_POINT
+    # Doubled, our weights fill eight bits and still give the same result.
+    factor = 2 if eight_bits else 1
+    ours = factor * weight
+    rest = factor * bias, *geometry, INPUT_ZERO_POINT, 0, bias_scale / factor
+    rest += output_scale, OUTPUT_ZERO_POINT
 
     cls = [torch_im2col.QuantizedConv1d, torch_im2col.QuantizedConv2d][rank - 1]
-    first = cls(weight, bias, *geometry, *numbers)
-    last = cls(weight.movedim(1, -1), bias, *geometry, *numbers, layout=["NLC", "NHWC"][rank - 1])
+    first = cls(ours, *rest)
+    last = cls(ours.movedim(1, -1), *rest, layout=["NLC", "NHWC"][rank - 1])
     x_last = x.movedim(1, -1).contiguous()
     if functions:
 
         def bind(layout, weight):
             function = getattr(torch_im2col, f"quantized_conv{rank}d_{layout}")
-            return lambda x: function(x, weight, bias, *geometry, *numbers)
+            return lambda x: function(x, weight, *rest)
 
-        first = bind(["ncl", "nchw"][rank - 1], weight)
-        last = bind(["nlc", "nhwc"][rank - 1], weight.movedim(1, -1).contiguous())
+        first = bind(["ncl", "nchw"][rank - 1], ours)
+        last = bind(["nlc", "nhwc"][rank - 1], ours.movedim(1, -1).contiguous())
 
     zeros = torch.zeros(filters, dtype=torch.int64)
     torch_weight = torch._make_per_channel_quantized_tensor(weight, weight_scale.double(), zeros, 0)
@@ -67,9 +71,9 @@ def contestants(conv, x, functions=False):
     }
 
 
-def measure(conv, x, seconds, functions=False):
+def measure(conv, x, seconds, functions=False, eight_bits=True):
     warnings.filterwarnings("ignore", ".*quantize.*deprecated")
-    entrants = contestants(conv, x, functions)
+    entrants = contestants(conv, x, functions, eight_bits)
     outputs = {name: to_levels(call()).int() for name, (call, to_levels) in entrants.items()}
     for name, output in outputs.items():
         if (output - outputs["onnxruntime"]).abs().max() > 1:
@@ -83,10 +87,14 @@ def torch_time(times, layout):
 
 
 def main():
-    args = layers.make_parser(__doc__).parse_args()
+    parser = layers.make_parser(__doc__)
+    parser.add_argument(
+        "--weight-bits", type=int, choices=[7, 8], default=8, help="ours; the peers always get 7"
+    )
+    args = parser.parse_args()
     peak, results = fma_peak(int8=True), []
     for run, conv, x in layers.selected_runs(args, transposed=False):
-        times, ratios = measure(conv, x, args.seconds), []
+        times, ratios = measure(conv, x, args.seconds, eight_bits=args.weight_bits == 8), []
         for layout in ("first", "last"):
             theirs = torch_time(times, layout)
             ratios += [theirs / times[layout], min(theirs, times["onnxruntime"]) / times[layout]]

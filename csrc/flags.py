@@ -23,6 +23,7 @@ X86 = {
     "avx512_float64": AVX512,
     "avx2_vnni": [*AVX2, "-mavxvnni"],
     "avx2": AVX2,
+    "avx2_small_weights": AVX2,
     "avx2_float64": AVX2,
 }
 ARM = {"neon": [], "neon_dot": ["-march=armv8.2-a+dotprod"]}

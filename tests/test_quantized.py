@@ -44,7 +44,10 @@ def convolutions(draw):
     lengths = [(k - 1) * d + 1 + n for k, d, n in zip(kernel, dilation, spare, strict=True)]
     torch.manual_seed(draw(st.integers(0, 1000)))
     x = draw(VIEWS)(levels(draw(DTYPES), draw(st.integers(1, 2)), groups * channels, *lengths))
-    weight = draw(VIEWS)(levels(draw(DTYPES), groups * filters, channels, *kernel))
+    weight = levels(draw(DTYPES), groups * filters, channels, *kernel)
+    if draw(st.booleans()):  # seven bits, which have kernels of their own on AVX2
+        weight = weight // 2 + 64 * (weight.dtype == torch.uint8)
+    weight = draw(VIEWS)(weight)
     bias = torch.randint(-9999, 9999, (len(weight),)).int() if draw(st.booleans()) else None
     weight_zero_point = draw(
         st.sampled_from([0, 127, zero_point(weight.dtype), levels(weight.dtype, len(weight))])
@@ -167,6 +170,69 @@ def test_extreme_values_neither_saturate_nor_wrap(input_dtype, weight_dtype, cha
             bias = (torch.arange(24) - total).int()
             args = x, weight, bias, 1, 0, 1, groups, x_zero, w_zero, 1.0, 1.0, 0
             assert quantized_conv1d_ncl(*args)[0, :, 3].tolist() == list(range(24))
+
+
+def extremes(dtype, *shape):
+    limits = torch.iinfo(dtype)
+    return torch.where(torch.rand(shape) < 0.5, limits.min, limits.max).to(dtype)
+
+
+@pytest.mark.parametrize("fill", [levels, extremes])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"),
+    [
+        ((3, 3), 1, 1),
+        ((3, 3), 2, 1),
+        ((5, 5), 1, 2),
+        ((4, 4), 1, 1),
+        ((7, 1), 1, 1),
+        ((1, 2), 1, 3),
+        ((1, 3), 1, 1),
+        ((1, 11), 1, 5),
+        ((1, 8), 4, 1),
+    ],
+)
+def test_layers_that_are_large_enough_for_tiles_are_exact(fill, kernel, stride, dilation):
+    x = fill(torch.uint8, 2, 2 * 67, 23, 41)
+    inputs = x, x[:1, :, 3:15, :19].view(torch.int8)
+    padding = [(taps - 1) // 2 * dilation for taps in kernel]
+    weight = fill(torch.int8, 2 * 43, 67, *kernel)
+    assert_a_module_equals_the_formula(inputs, weight, (stride, padding, dilation, 2))
+
+
+@pytest.mark.parametrize(
+    ("channels", "kernel"),
+    [(2741, (1, 3)), (2742, (1, 3)), (456, (3, 3)), (457, (3, 3)), (1827, (3, 3)), (1828, (3, 3))],
+)
+def test_the_largest_sums_are_exact_on_both_sides_of_a_tiles_limit(channels, kernel):
+    x = torch.full((1, channels, kernel[0] + 11, 26), 255).byte()
+    weight = torch.full((16, channels, *kernel), -128).char()
+    bias = (torch.arange(16) + 255 * 128 * weight[0].numel()).int()
+    y = QuantizedConv2d(weight, bias, 1, 0, 1, 1, 0, 0, 1.0, 1.0, 0)(x)
+    assert torch.equal(y, torch.arange(16).byte().view(1, 16, 1, 1).expand_as(y))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+@pytest.mark.parametrize("last_pair", [64, -64, 65, -65])
+def test_one_pair_of_weights_past_seven_bits_does_not_saturate(dtype, last_pair):
+    x, zero_point = torch.full((1, 200, 40), 255).byte(), 128 * (dtype == torch.uint8)
+    values = torch.zeros(16, 200, 1).int()
+    bias = torch.zeros(16).int()
+    conv = QuantizedConv1d(
+        (values + zero_point).to(dtype), bias, 1, 0, 1, 1, 0, zero_point, 1, 1, 9
+    )
+    assert conv(x).unique().tolist() == [9]
+    conv.weight[-1, -2:] = last_pair + zero_point
+    conv.bias[-1] = -2 * 255 * last_pair
+    assert conv(x).unique().tolist() == [9]
+
+
+@pytest.mark.parametrize("filters", [9, 24, 40, 500])
+@pytest.mark.parametrize("weight_zero_point", [0, -7])
+def test_a_few_positions_of_a_large_weight_are_exact(filters, weight_zero_point):
+    inputs = [levels(torch.uint8, 1, 701, 1, length) for length in (1, 2, 3, 7)]
+    weight = levels(torch.int8, filters, 701, 1, 3)
+    assert_a_module_equals_the_formula(inputs, weight, (1, (0, 1), 1, 1), weight_zero_point)
 
 
 def test_ties_round_to_even_before_the_zero_point_is_added():

@@ -20,6 +20,7 @@ struct Target {
   const FloatKernels& float64;
   const Kernels& int8;
   const Kernels* bfloat16 = nullptr;
+  const Kernels* small_weights = nullptr;
 };
 
 constexpr Target kTargets[] = {
@@ -28,7 +29,7 @@ constexpr Target kTargets[] = {
     {"avx512_vnni", kAvx512Float32, kAvx512Float64, kAvx512VnniInt8},
     {"avx512", kAvx512Float32, kAvx512Float64, kAvx512Int8},
     {"avx2_vnni", kAvx2Float32, kAvx2Float64, kAvx2VnniInt8},
-    {"avx2", kAvx2Float32, kAvx2Float64, kAvx2Int8},
+    {"avx2", kAvx2Float32, kAvx2Float64, kAvx2Int8, nullptr, &kAvx2SmallWeightsInt8},
 #elif defined(__aarch64__)
     {"neon_dot", kNeonFloat32, kPortableFloat64, kNeonDotInt8},
     {"neon", kNeonFloat32, kPortableFloat64, kNeonInt8},
@@ -44,24 +45,44 @@ Machine make_machine(bool float64) {
           floats,
           target.int8,
           target.bfloat16,
+          target.small_weights,
           {floats.lanes, floats.panel_floats, target.int8.word_channels, target.bfloat16 != nullptr,
-           floats.real_bytes, l2_cache_bytes()}};
+           floats.real_bytes, l2_cache_bytes(), target.int8.takes_shorts}};
 }
 
 bool channels_innermost(const View& view, const Axis& x) {
   return view.channel == 1 && (view.x != 1 || x.input == 1);
 }
 
-// Channels-last bytes are words already, if they are aligned and of the dot product's type.
+// Channels-last bytes are words already, if they are aligned and of the dot product's sign.
 bool reads_levels(const Problem& p) {
   const View& in = p.input;
   if (in.dtype != Dtype::kByte || in.channel != 1 || p.output.channel != 1) return false;
   if (p.geometry.depthwise()) return p.input_repeats == 1;
-  const Kernels& int8 = machine().int8;
-  return int8.word_channels == 4 && int8.signed_input == p.quantization->input_signed &&
+  return machine().int8.signed_input == p.quantization->input_signed &&
          (p.geometry.channels | in.image | in.y | in.x | reinterpret_cast<std::intptr_t>(in.data)) %
                  4 ==
              0;
+}
+
+// Whether all are within -64 to 64, as int8s. A weight with gaps in its memory is not read.
+bool has_small_weights(const Problem& p) {
+  const Geometry& g = p.geometry;
+  const View& w = p.weight;
+  const Index filters = g.groups * g.filters;
+  const Index span = (filters - 1) * w.image + (g.channels - 1) * w.channel +
+                     (g.y.kernel - 1) * w.y + (g.x.kernel - 1) * w.x + 1;
+  const std::uint8_t* levels = w.at<std::uint8_t>();
+  const std::uint8_t lowest = p.quantization->weight_signed ? -64 : 64;
+  bool small = span <= filters * g.depth();
+  constexpr Index kChunk = 1024;  // the loop over one vectorises
+  for (Index first = 0; small && first < span; first += kChunk) {
+    std::uint8_t largest = 0;
+    for (Index i = first; i < min(first + kChunk, span); ++i)
+      largest = std::max<std::uint8_t>(largest, levels[i] - lowest);
+    small = largest <= 128;
+  }
+  return small;
 }
 
 Layouts layouts_of(const Problem& p) {
@@ -84,7 +105,7 @@ struct Question {
   Layouts layouts;
   Request request;
   Dtype dtype = Dtype::kFloat32;
-  std::optional<Int8Request> int8;
+  bool int8 = false;
   Index threads = 0;
 
   bool operator==(const Question&) const = default;
@@ -109,17 +130,20 @@ const Answer& plan(const Question& q) {
   Answer& answer = answers[hash >> (64 - kSlotBits)];
   if (answer.question != q) {
     const Cpu& cpu = machine(q.dtype).cpu;
-    const Algorithm algorithm = q.int8 ? choose_int8_algorithm(g, cpu, q.layouts, *q.int8)
+    const Algorithm algorithm = q.int8 ? choose_int8_algorithm(g, cpu, q.layouts, q.request)
                                        : choose_algorithm(g, cpu, q.request);
-    answer = {q, algorithm, make_schedule(g, algorithm, cpu, q.layouts, q.threads)};
+    const Geometry scheduled = q.int8 ? in_words(g, algorithm.word_channels) : g;
+    answer = {q, algorithm, make_schedule(scheduled, algorithm, cpu, q.layouts, q.threads)};
   }
   return answer;
 }
 
-// The planner never asks for bfloat16 kernels that are missing, but static analysis cannot tell.
+// The planner never asks for kernels that are missing, but static analysis cannot tell.
 const Kernels& kernels_for(const Job& job) {
   const Machine& m = machine(job.input.dtype);
-  if (job.algorithm.int8()) return m.int8;
+  if (job.algorithm.int8())
+    return job.algorithm.word_channels > m.int8.word_channels && m.small_weights ? *m.small_weights
+                                                                                 : m.int8;
   return job.algorithm.sum == Sum::kBfloat16 && m.bfloat16 != nullptr ? *m.bfloat16 : m.floats;
 }
 
@@ -168,12 +192,9 @@ Job make_job(Problem p, Request request, Index threads) {
   if (p.input.dtype == Dtype::kByte && suits_byte_stencil(g, machine().cpu)) split_multiplier(p);
   const Index channels = p.geometry.channels;
   const Layouts layouts = layouts_of(p);
-  std::optional<Int8Request> in_int8;
-  if (int8) {
-    p.geometry = in_words(p.geometry, machine().cpu);
-    in_int8 = {channels, p.quantization->weight_zero_points != nullptr, request.frozen};
-  }
-  const Answer& answer = plan({p.geometry, layouts, request, p.input.dtype, in_int8, threads});
+  request.weight_zero_points = int8 && p.quantization->weight_zero_points != nullptr;
+  const Answer& answer = plan({p.geometry, layouts, request, p.input.dtype, int8, threads});
+  if (int8) p.geometry = in_words(p.geometry, answer.algorithm.word_channels);
   return {p, answer.algorithm, answer.schedule, channels};
 }
 
@@ -217,9 +238,15 @@ void run_job(Job& job, PackedForms* forms, ThreadPool pool) {
 }
 
 void run_whole(const Convolution& c, Index threads, ThreadPool pool) {
-  if (c.problem.geometry.batch > 0)
-    for_each_job(c.problem, c.request, threads,
-                 [&](Job& job) { run_job(job, c.forms.get(), pool); });
+  const Problem& p = c.problem;
+  if (p.geometry.batch == 0) return;
+  Request request = c.request;
+  if (p.input.dtype == Dtype::kByte && machine().small_weights != nullptr) {
+    const auto scan = [&] { return has_small_weights(p); };
+    request.small_weights =
+        c.forms ? c.forms->are_small(p.quantization->weight_signed, scan) : scan();
+  }
+  for_each_job(p, request, threads, [&](Job& job) { run_job(job, c.forms.get(), pool); });
 }
 
 std::optional<Algorithm> algorithm_for_parts(const Convolution& c, Index threads) {

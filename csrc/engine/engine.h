@@ -14,6 +14,8 @@ struct Machine {
   const FloatKernels& floats;
   const Kernels& int8;
   const Kernels* bfloat16;  // null without a dot instruction
+  const Kernels*
+      small_weights;  // null unless some int8 kernels are faster, but only exact for those
   Cpu cpu;
 };
 

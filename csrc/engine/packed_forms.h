@@ -39,6 +39,7 @@ class PackedForms {
                   a.tiled() * g.x.stride,
                   static_cast<Index>(a.sum),
                   a.taps_outermost,
+                  a.word_channels * 2 + a.folds_weights,
                   a.word_taps * 2 + a.words_down,
                   static_cast<Index>(s.lanes),
                   s.slab_groups,
@@ -54,12 +55,22 @@ class PackedForms {
     return form->second.data();
   }
 
+  // Remembers what `scan` finds, for each way to read the bytes of an int8 weight.
+  template <class Scan>
+  bool are_small(bool as_signed, Scan scan) {
+    const std::lock_guard lock(mutex_);
+    std::optional<bool>& known = are_small_[as_signed];
+    if (!known) known = scan();
+    return *known;
+  }
+
   Index bytes() const { return bytes_; }
 
  private:
-  using Key = std::array<Index, 22>;
+  using Key = std::array<Index, 23>;
   std::mutex mutex_;
   std::map<Key, Buffer> forms_;
+  std::optional<bool> are_small_[2];
   std::atomic<Index> bytes_ = 0;
 };
 

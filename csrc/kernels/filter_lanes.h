@@ -31,7 +31,7 @@ void multiply_plain(const Job& job, char* scratch, const Panel& panel, const Rea
   p.columns = panel.filters;
   if (p.depth == 0) p.depth = job.geometry.depth() / Terms::kPerWord;
   p.a_depth = buffer<Index>(scratch, s.workspace.depth_offsets);
-  p.b_pitch = s.panel_filters;
+  if (p.b_pitch == 0) p.b_pitch = s.panel_filters;
   if (p.addend == nullptr) p.addend = buffer(scratch, s.workspace.bias);
   multiply(p, job.algorithm.sum_block, buffer(scratch, s.workspace.partial), s.panel_filters,
            [&](Product& part, Index first) {

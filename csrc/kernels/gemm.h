@@ -70,6 +70,7 @@ constexpr Index widest_product(Index rows) {
 struct FloatMath {
   using Lanes = Vec;
   IM2COL_INLINE static Vec broadcast(const Real* from) { return splat(*from); }
+  IM2COL_INLINE static Vec load_b(const Real* row, int j) { return load(row + j * kLanes); }
   IM2COL_INLINE static Vec multiply_add(Vec a, Vec b, Vec sum) { return fma(a, b, sum); }
   IM2COL_INLINE static Vec add(Vec a, Vec b) { return a + b; }
   IM2COL_INLINE static Vec to_reals(Vec sums) { return sums; }
@@ -125,7 +126,7 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
         const Index offset = *a_depth++;
         const auto b_vector = [&](int j) IM2COL_LAMBDA {
           return (V)(masks_tail && j == kVectors - 1 ? load_first(b + j * kLanes, last_lanes)
-                                                     : load(b + j * kLanes));
+                                                     : Math::load_b(b, j));
         };
         if constexpr (kIndexedB) {
           __builtin_prefetch(b + ahead, 0, 2);

@@ -1,7 +1,8 @@
 // The GEMM's arithmetic on words of int8 channels.
 //
 // dot(sum, a, b) adds to each lane the products of its kWordChannels integers. Those of b are
-// signed. Those of a are signed if kSignedInput, and below 256.
+// signed. Those of a are signed if kSignedInput, and below 256. If kDotTakesShorts, both may be any
+// int16.
 #pragma once
 
 #include "kernels/gemm.h"
@@ -31,6 +32,7 @@ IM2COL_INLINE void store_level_row(const Requantizer& requantize, const Bits* su
 // Sums wrap around, so they end up right whenever the final result fits.
 struct Int8Math {
   using Lanes = Bits;
+  IM2COL_INLINE static Vec load_b(const float* row, int j) { return FloatMath::load_b(row, j); }
   IM2COL_INLINE static Bits broadcast(const float* from) { return splat_bits(from); }
   IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, a, b); }
   IM2COL_INLINE static Bits add(Bits a, Bits b) { return (Bits)((Words)a + (Words)b); }
@@ -47,6 +49,20 @@ struct Int8Math {
           columns);
       to += pitch;
     });
+  }
+};
+
+using Halves = std::uint16_t __attribute__((vector_size(sizeof(Vec))));
+
+// For `Algorithm::folds_weights`: two vectors of weights are the low and the high bytes of one.
+struct FoldedInt8Math : Int8Math {
+  IM2COL_INLINE static Vec fold(Vec low, Vec high) {
+    return (Vec)(((Halves)low & 0xff) | (Halves)high << 8);
+  }
+  IM2COL_INLINE static Vec load_b(const float* row, int j) {
+    using Signed = std::int16_t __attribute__((vector_size(sizeof(Vec))));
+    const auto both = (Halves)load(row + j / 2 * kLanes);
+    return (Vec)((Signed)(j % 2 ? both : both << 8) >> 8);
   }
 };
 

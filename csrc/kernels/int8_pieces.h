@@ -3,7 +3,7 @@
 // the input. Elsewhere its sum is the same for all outputs, and packing has made it.
 #pragma once
 
-#include "kernels/gemm.h"
+#include "kernels/pack_int8.h"
 
 namespace im2col {
 namespace {
@@ -74,7 +74,7 @@ class PiecewiseSum {
                 step = even_piece(piece_taps_ * channels, job_->algorithm.sum_block);
     const Index rows = block_->images * lines.size() * columns.size();
     Product p = whole;
-    p.columns = panel.filters, p.b_pitch = p.c_pitch = p.addend_pitch = pitch;
+    p.columns = panel.filters, p.c_pitch = p.addend_pitch = pitch;
     for (Index term = tap * channels; term < end && rows > 0; term += step) {
       p.depth = min(end - term, step), p.a_depth = whole.a_depth + term;
       select_packed(p, panel.packed, term);
@@ -90,7 +90,7 @@ class PiecewiseSum {
 
   void add_padding(const Panel& panel, Index tap, Items rows, float* sums) const {
     const Index pitch = job_->schedule.panel_filters;
-    const float* totals = panel.packed + (job_->geometry.depth() + tap) * pitch;
+    const float* totals = sums_over_padding(*job_, panel, tap);
     for (Index i = 0; i < panel.filters && rows.size() > 0; i += kLanes) {
       const Words piece = (Words)load(totals + (piece_taps_ - 1) * pitch + i) -
                           (tap > 0 ? (Words)load(totals - pitch + i) : Words{});

@@ -118,6 +118,7 @@ struct Kernels {
   double (*spin_fmas)(Index rounds);
   Index word_channels;        // that one lane multiplies in each
   bool signed_input = false;  // what the int8 dot product takes
+  bool takes_shorts = false;  // or it takes any int16, as tiles need
 };
 
 struct FloatKernels : Kernels {
@@ -131,8 +132,8 @@ struct FloatKernels : Kernels {
 
 extern const FloatKernels kAvx512Float32, kAvx512Float64, kAvx2Float32, kAvx2Float64, kNeonFloat32,
     kPortableFloat32, kPortableFloat64;
-extern const Kernels kAvx512Int8, kAvx512VnniInt8, kAvx2Int8, kAvx2VnniInt8, kNeonInt8,
-    kNeonDotInt8, kPortableInt8;
+extern const Kernels kAvx512Int8, kAvx512VnniInt8, kAvx2Int8, kAvx2SmallWeightsInt8, kAvx2VnniInt8,
+    kNeonInt8, kNeonDotInt8, kPortableInt8;
 extern const Kernels kAvx512Bfloat16;
 
 }  // namespace im2col

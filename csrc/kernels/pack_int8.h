@@ -175,6 +175,31 @@ void pack_along_lanes(const Job& job, char* scratch, Index group, const Panel& p
   });
 }
 
+// With filters along the lanes, a panel of any form ends with these rows, and then its scales.
+float* sums_over_padding(const Job& job, const Panel& panel, Index up_to_tap) {
+  const Schedule& s = job.schedule;
+  return panel.packed + s.packed_panel - (job.geometry.taps() + 1 - up_to_tap) * s.panel_filters;
+}
+
+// For the other forms, which start from the plain terms that it returns.
+float* pack_into_scratch(const Job& job, char* scratch, Index group, const Panel& panel) {
+  const Geometry& g = job.geometry;
+  const Index pitch = job.schedule.panel_filters;
+  Panel plain = panel;
+  plain.packed = buffer(scratch, job.schedule.workspace.weight_chunk);
+  pack_along_lanes(job, scratch, group, plain, pitch);
+  __builtin_memcpy(sums_over_padding(job, panel, 0), plain.packed + g.depth() * pitch,
+                   (g.taps() + 1) * pitch * sizeof(float));
+  return plain.packed;
+}
+
+void pack_folded(const Job& job, char* scratch, Index group, const Panel& panel) {
+  const float* from = pack_into_scratch(job, scratch, group, panel);
+  for (Index i = 0, end = job.geometry.depth() * job.schedule.panel_filters; i < end;
+       i += 2 * kLanes)
+    store(panel.packed + i / 2, FoldedInt8Math::fold(load(from + i), load(from + i + kLanes)));
+}
+
 // With positions along the lanes, each filter is a row: the transpose of the form above.
 void pack_in_rows(const Job& job, char* scratch, Index group, const Panel& panel) {
   const Schedule& s = job.schedule;

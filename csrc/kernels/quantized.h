@@ -8,6 +8,7 @@
 #include "kernels/filter_lanes.h"
 #include "kernels/int8_pieces.h"
 #include "kernels/quantized_positions.h"
+#include "kernels/quantized_tiles.h"
 
 namespace im2col {
 namespace {
@@ -30,6 +31,9 @@ class QuantizedDriver : WordStaging {
                              : buffer(scratch_, w_.result);
     Product p = product(block, result);
     if (in_place) p.c_pitch = out.x;
+    p.b_pitch = s_.panel_filters;
+    if (kDotTakesShorts && job_.algorithm.folds_weights)
+      p.kernels = &kMicrokernels<Form::kPitchedB, FoldedInt8Math>, p.b_pitch /= 2;
     start_sums(panel, p);
     const float* weights = panel.packed;
     if (pieces_.pays()) {
@@ -38,8 +42,8 @@ class QuantizedDriver : WordStaging {
       static constexpr float kNoWeights[kPanelFloats] = {};
       weights = kNoWeights, p.depth = 1;
     }
-    const Finish finish = make_finish(panel.first, panel.filters,
-                                      panel.packed + (packed_rows_ - 1) * s_.panel_filters);
+    const Finish finish =
+        make_finish(panel.first, panel.filters, panel.packed + s_.packed_panel - s_.panel_filters);
     p.finish = &finish;
     multiply_plain(job_, scratch_, panel, weights, p);
 
@@ -75,7 +79,7 @@ class QuantizedDriver : WordStaging {
   // Gives the product all the terms but the first as its addend.
   void start_sums(const Panel& panel, Product& p) const {
     const Index pitch = s_.panel_filters;
-    const float* padding_sums = panel.packed + (packed_rows_ - 2) * pitch;
+    const float* padding_sums = sums_over_padding(job_, panel, job_.geometry.taps() - 1);
     const float* input_sums = buffer(scratch_, w_.input_sums);
     const bool by_row = q_.weight_zero_points != nullptr || pieces_.pays();
     const Index rows = by_row ? p.rows : 1;
@@ -100,24 +104,28 @@ class QuantizedDriver : WordStaging {
   }
 
   const bool lanewise_ = s_.lanes == Lanes::kGroups;
-  const Index packed_rows_ = int8_panel_rows(job_.geometry);
   PiecewiseSum pieces_;
 };
 
 void pack_words(const Job& job, char* scratch, Index group, const Panel& panel) {
+  if (kDotTakesShorts && job.algorithm.tiled()) return pack_tile_words(job, scratch, group, panel);
+  if (kDotTakesShorts && job.algorithm.folds_weights)
+    return pack_folded(job, scratch, group, panel);
   if (job.algorithm.sum == Sum::kByteStencil) return pack_byte_stencil(job, panel);
   if (job.schedule.lanes == Lanes::kPositions) return pack_in_rows(job, scratch, group, panel);
   pack_along_lanes(job, scratch, group, panel, job.schedule.panel_filters);
 }
 
 void convolve_words(const Job& job, char* scratch, UnitQueue& units) {
+  if (kDotTakesShorts && job.algorithm.tiled())
+    return drive<QuantizedTileDriver>(job, scratch, units);
   if (job.algorithm.sum == Sum::kByteStencil) return drive<ByteStencilDriver>(job, scratch, units);
   job.schedule.lanes == Lanes::kPositions ? drive<QuantizedPositionDriver>(job, scratch, units)
                                           : drive<QuantizedDriver>(job, scratch, units);
 }
 
-constexpr Kernels kInt8Kernels{pack<pack_words>, convolve_words, spin<Int8Math>, kWordChannels,
-                               kSignedInput};
+constexpr Kernels kInt8Kernels{pack<pack_words>, convolve_words, spin<Int8Math>,
+                               kWordChannels,    kSignedInput,   kDotTakesShorts};
 
 }  // namespace
 }  // namespace im2col

@@ -31,6 +31,7 @@ void slide_rows(const Stencil& s, Index group, Index first_row, const Finish* en
   const Real* origin = s.input + group + first_row * s.y.step;
   const auto top = static_cast<std::uint64_t>(s.y.first + first_row * kStride);
   const std::uint64_t height = s.y.end, width = s.x.end;
+  const std::uint64_t unpadded_width = top < height && top + kInputs <= height ? width : 0;
   const Index step = s.x.step / kStride, y_step = s.y.output_step, x_step = s.x.output_step;
 
   // It fetches for the pass after next, since whole rows can be more than L2 holds.
@@ -47,14 +48,22 @@ void slide_rows(const Stencil& s, Index group, Index first_row, const Finish* en
   // Adds the next column, which is this tap of the first window, and an earlier one of the others.
   const auto add_column = [&](auto tap) IM2COL_LAMBDA {
     constexpr int kTap = tap;
-    const std::uint64_t rows = column++ < width ? height : 0;
-    const Real* from = origin;
     Vec inputs[kInputs];
-    unroll<kInputs>([&](auto i) IM2COL_LAMBDA {
-      inputs[i] = get(top + i < rows ? from : kZeros);
-      if (i >= kTaps - kStride) __builtin_prefetch(from + ahead, 0, 2);
-      from += row_step;
-    });
+    const auto load_column = [&](auto is_inside) IM2COL_LAMBDA {
+      const Real* from = origin;
+      unroll<kInputs>([&](auto i) IM2COL_LAMBDA {
+        inputs[i] = get(is_inside(top + i) ? from : kZeros);
+        if (i >= kTaps - kStride) __builtin_prefetch(from + ahead, 0, 2);
+        from += row_step;
+      });
+    };
+    if (column < unpadded_width) [[likely]] {
+      load_column([](std::uint64_t) IM2COL_LAMBDA { return true; });
+    } else {
+      const std::uint64_t rows = column < width ? height : 0;
+      load_column([&](std::uint64_t row) IM2COL_LAMBDA { return row < rows; });
+    }
+    ++column;
     origin += step;
     const Vec(*taps)[kTaps] = weights;
     if constexpr (kTaps > 3) keep_in_register(taps);  // or they would push out the sums

@@ -17,7 +17,9 @@ void pack_panel(const Job& job, char* scratch, Index group, const Panel& panel) 
   const Geometry& g = job.geometry;
   const Algorithm& a = job.algorithm;
 
-  if (a.tiled()) return TileWeights(job, scratch, panel).transform(0, g.channels, panel.packed);
+  if (a.tiled())
+    return TileWeights(job, scratch, panel, transforms_of(a))
+        .transform(0, g.channels, panel.packed);
   if (job.schedule.lanes == Lanes::kPositions) {
     return pack_filter_rows(job, panel.first,
                             min(job.schedule.slab_groups, g.groups - group) * panel.filters,

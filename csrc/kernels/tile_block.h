@@ -10,13 +10,14 @@ namespace {
 
 class TileBlock {
  public:
-  TileBlock(const Job& job, char* scratch)
+  TileBlock(const Job& job, char* scratch, Transforms transforms)
       : job_(job),
         g_(job.geometry),
         a_(job.algorithm),
         s_(job.schedule),
         w_(s_.workspace),
         scratch_(scratch),
+        transforms_(transforms),
         slice_floats_(round_up(g_.channels, kLanes)),
         verdicts_(buffer<Verdict>(scratch, w_.exceptions + s_.block_outputs * sizeof(Index))) {
     const Index tiles = s_.block_outputs / (a_.y.outputs * a_.x.outputs);
@@ -24,15 +25,20 @@ class TileBlock {
     for (Index tile = 0; tile < tiles; ++tile) offsets[tile] = tile * s_.transformed_pitch;
   }
 
+  Transforms transforms() const { return transforms_; }
   Index tiles(const Block& block) const { return block.outputs() / (a_.y.outputs * a_.x.outputs); }
 
   void stage(const Block& block) {
     stage_input(job_, block, scratch_);
+    has_exceptions_ = Guard(job_, scratch_).judge(block, buffer(scratch_, w_.staged), verdicts_);
+    transform_inputs(block);
+  }
+
+  void transform_inputs(const Block& block) const {
     Real* staged = buffer(scratch_, w_.staged);
-    has_exceptions_ = Guard(job_, scratch_).judge(block, staged, verdicts_);
     for_each_tile_row(block, [&](Index first_tile, Index image, Index y_tile, Index y_residue) {
       const Index line = y_tile * a_.y.outputs * s_.y.output_shift + y_residue;
-      transform_inputs(block, staged + image * s_.staged.image + line * s_.staged.y, first_tile);
+      transform_tile_row(block, staged + image * s_.staged.image + line * s_.staged.y, first_tile);
     });
   }
 
@@ -68,8 +74,8 @@ class TileBlock {
     bool finite = true;
     for_each_output_pass(block, panel, [&](const Pass& y, auto for_each_x_pass) {
       const bool last_pass = a_.y.tile == kNoTile;
-      for_each_x_pass([&](const Pass& x) { finite &= transform_of(a_.x).output(x) || !last_pass; });
-      if (!last_pass) finite &= transform_of(a_.y).output(y);
+      for_each_x_pass([&](const Pass& x) { finite &= transforms_.x.output(x) || !last_pass; });
+      if (!last_pass) finite &= transforms_.y.output(y);
     });
     return finite;
   }
@@ -77,8 +83,8 @@ class TileBlock {
   // The other way, from the gradients of the outputs to those of the products.
   void transform_gradients(const Block& block, const Panel& panel) const {
     for_each_output_pass(block, panel, [&](const Pass& y, auto for_each_x_pass) {
-      if (a_.y.tile != kNoTile) transform_of(a_.y).output_gradient(y.reversed());
-      for_each_x_pass([&](const Pass& x) { transform_of(a_.x).output_gradient(x.reversed()); });
+      if (a_.y.tile != kNoTile) transforms_.y.output_gradient(y.reversed());
+      for_each_x_pass([&](const Pass& x) { transforms_.x.output_gradient(x.reversed()); });
     });
   }
 
@@ -101,7 +107,7 @@ class TileBlock {
   // channels at a time, so that its results stay in L1.
   static constexpr Index kPassFloats = 32;
 
-  void transform_inputs(const Block& block, Real* staged, Index first_tile) const {
+  void transform_tile_row(const Block& block, Real* staged, Index first_tile) const {
     const BlockStrides& strides = s_.staged;
     const Index y_tap = s_.y.tap_shift * strides.y, columns = s_.x.staged.size();
     const Index pitch = s_.transformed_pitch;
@@ -115,10 +121,10 @@ class TileBlock {
         const Index half_pitch = odd_pitch(columns * width);
         if (a_.y.tile != kNoTile) {
           Real* half = buffer(scratch_, w_.half_transformed);
-          transform_of(a_.y).input({.from = {lines, g_.y.stride * y_tap, 0, strides.x},
-                                    .to = {half, half_pitch, 0, width},
-                                    .inner = columns,
-                                    .vectors = vectors});
+          transforms_.y.input({.from = {lines, g_.y.stride * y_tap, 0, strides.x},
+                               .to = {half, half_pitch, 0, width},
+                               .inner = columns,
+                               .vectors = vectors});
           lines = half, position = width;
         }
         const Index x_tap = s_.x.tap_shift * position, element = g_.x.stride * x_tap;
@@ -129,12 +135,11 @@ class TileBlock {
             Real* from = lines + y_point * half_pitch + a_.x.first_tap(x_slice, g_.x) * x_tap;
             Real* to = transformed + y_point * a_.x.points * s_.transformed_point +
                        SliceOrder(a_).rank(y_slice, x_slice) * slice_floats_;
-            transform_of(a_.x).input(
-                {.from = {from, element, a_.x.outputs * element, position},
-                 .to = {to, s_.transformed_point, block.x.residues * pitch, pitch},
-                 .outer = block.x.tiles,
-                 .inner = block.x.residues,
-                 .vectors = vectors});
+            transforms_.x.input({.from = {from, element, a_.x.outputs * element, position},
+                                 .to = {to, s_.transformed_point, block.x.residues * pitch, pitch},
+                                 .outer = block.x.tiles,
+                                 .inner = block.x.residues,
+                                 .vectors = vectors});
           }
         }
       }
@@ -181,6 +186,7 @@ class TileBlock {
   const Schedule& s_;
   const Workspace& w_;
   char* scratch_;
+  Transforms transforms_;
   Index slice_floats_;
   Verdict* verdicts_;
   bool has_exceptions_ = false;

@@ -32,11 +32,12 @@ class SliceOrder {
 
 class TileWeights {
  public:
-  TileWeights(const Job& job, char* scratch, const Panel& panel)
+  TileWeights(const Job& job, char* scratch, const Panel& panel, Transforms transforms)
       : job_(job),
         g_(job.geometry),
         a_(job.algorithm),
         panel_(panel),
+        transforms_(transforms),
         pitch_(job.schedule.panel_filters),
         plain_(buffer(scratch, job.schedule.workspace.plain_weights)),
         half_(buffer(scratch, job.schedule.workspace.half_weights)) {}
@@ -46,10 +47,16 @@ class TileWeights {
     for (Index done = 0, channels; done < count; done += channels) {
       channels = min(job_.schedule.transposed_channels, count - done);
       pack_terms(job_, panel_, (first + done) * g_.taps(), channels * g_.taps(), plain_);
-      for_each_slice(channels, count, to + done * pitch_, [&](const Pass& y, const Pass& x) {
-        if (a_.y.tile != kNoTile) transform_of(a_.y).weight(y);
-        transform_of(a_.x).weight(x);
-      });
+      transform_terms(plain_, channels, count, to + done * pitch_);
+    }
+  }
+
+  // From a whole plain panel.
+  void transform_all(Real* plain, Real* to) const {
+    const Index step = job_.schedule.transposed_channels;
+    for (Index done = 0; done < g_.channels; done += step) {
+      transform_terms(plain + done * g_.taps() * pitch_, min(step, g_.channels - done), g_.channels,
+                      to + done * pitch_);
     }
   }
 
@@ -57,10 +64,10 @@ class TileWeights {
   void add_gradient(Real* transformed, Real* plain) const {
     for (Index done = 0, channels; done < g_.channels; done += channels) {
       channels = min(job_.schedule.transposed_channels, g_.channels - done);
-      for_each_slice(channels, g_.channels, transformed + done * pitch_,
+      for_each_slice(plain_, channels, g_.channels, transformed + done * pitch_,
                      [&](const Pass& y, const Pass& x) {
-                       transform_of(a_.x).weight_gradient(x.reversed());
-                       if (a_.y.tile != kNoTile) transform_of(a_.y).weight_gradient(y.reversed());
+                       transforms_.x.weight_gradient(x.reversed());
+                       if (a_.y.tile != kNoTile) transforms_.y.weight_gradient(y.reversed());
                      });
       for (Index i = 0; i < channels * g_.taps() * pitch_; i += kLanes, plain += kLanes)
         store(plain, load(plain) + load(plain_ + i));
@@ -68,9 +75,17 @@ class TileWeights {
   }
 
  private:
-  // Calls body(pass along y, pass along x), which lead from `plain_` to `transformed`.
+  void transform_terms(Real* plain, Index channels, Index slice_rows, Real* to) const {
+    for_each_slice(plain, channels, slice_rows, to, [&](const Pass& y, const Pass& x) {
+      if (a_.y.tile != kNoTile) transforms_.y.weight(y);
+      transforms_.x.weight(x);
+    });
+  }
+
+  // Calls body(pass along y, pass along x), which lead from `plain` to `transformed`.
   template <class Body>
-  void for_each_slice(Index channels, Index slice_rows, Real* transformed, Body body) const {
+  void for_each_slice(Real* plain, Index channels, Index slice_rows, Real* transformed,
+                      Body body) const {
     const Index point = job_.schedule.packed_point;
     for (Index y = 0; y < a_.y.slices; ++y) {
       for (Index x = 0; x < a_.x.slices; ++x) {
@@ -78,7 +93,7 @@ class TileWeights {
         const Index y_taps = min(ceil_div(g_.y.kernel - y_tap, g_.y.stride), a_.y.taps);
         const Index x_taps = min(ceil_div(g_.x.kernel - x_tap, g_.x.stride), a_.x.taps);
         const Index row = x_taps * pitch_;
-        const Walk taps{plain_ + (y_tap * g_.x.kernel + x_tap) * pitch_, g_.x.stride * pitch_,
+        const Walk taps{plain + (y_tap * g_.x.kernel + x_tap) * pitch_, g_.x.stride * pitch_,
                         g_.taps() * pitch_};
         body({.from = {taps.data, g_.y.stride * g_.x.kernel * pitch_, taps.outer, taps.element},
               .to = {half_, row, a_.y.points * row, pitch_},
@@ -103,6 +118,7 @@ class TileWeights {
   const Geometry& g_;
   const Algorithm& a_;
   const Panel& panel_;
+  Transforms transforms_;
   Index pitch_;
   Real* plain_;
   Real* half_;

@@ -17,14 +17,18 @@ struct IdentityTile {
   IM2COL_INLINE static void weight_gradient(auto get, auto put, Index) { put(0, get(0)); }
 };
 
-template <int kTile>
-struct WinogradTile {
+// Applies a tile's matrices to vectors of any type.
+template <int kTile, WinogradMatrices (*kMakeMatrices)(Tile)>
+struct WinogradMaps {
   static constexpr int kInputs = kTiles[kTile].inputs, kTaps = kTiles[kTile].taps;
-  static constexpr WinogradMatrices kMatrices = winograd_matrices(kTiles[kTile]);
+  static constexpr WinogradMatrices kMatrices = kMakeMatrices(kTiles[kTile]);
+  static constexpr int kOutputs = kInputs - kTaps + 1;
 
   // The sum of kCoefficient(j) * values[j], with no work for zeros and ones.
-  template <int kCount, auto kCoefficient>
-  IM2COL_INLINE static Vec combine(const Vec* values) {
+  template <int kCount, auto kCoefficient, class V>
+  IM2COL_INLINE static V combine(const V* values) {
+    using Element = std::remove_cvref_t<decltype(values[0][0])>;
+    using Number = std::conditional_t<std::is_integral_v<Element>, Index, double>;
     constexpr int kStart = [] {
       int start = -1;
       for (int j = 0; j < kCount; ++j) {
@@ -32,16 +36,15 @@ struct WinogradTile {
       }
       return start;
     }();
-    Vec sum = static_cast<Real>(kCoefficient(kStart)) * values[kStart];
+    V sum = static_cast<Element>(static_cast<Number>(kCoefficient(kStart))) * values[kStart];
     unroll<kCount>([&](auto j) IM2COL_LAMBDA {
-      constexpr Real kFactor = kCoefficient(j);
+      constexpr auto kFactor = static_cast<Element>(static_cast<Number>(kCoefficient(j)));
       if constexpr (j != kStart && kFactor != 0) sum += kFactor * values[j];
     });
     return sum;
   }
 
-  using Map =
-      double (WinogradMatrices::*)[WinogradMatrices::kMaxInputs][WinogradMatrices::kMaxInputs];
+  using Map = WinogradMatrices::Map;
   static constexpr int kEven = 0, kOdd = 1, kAll = 2;
   template <Map kMap, int kPoint, int kParity>
   static constexpr double entry(int j) {
@@ -51,14 +54,14 @@ struct WinogradTile {
   // From kCount values to the points.
   template <Map kMap, int kCount>
   IM2COL_INLINE static void evaluate(auto get, auto put) {
-    Vec values[kCount];
+    decltype(get(0)) values[kCount];
     unroll<kCount>([&](auto j) IM2COL_LAMBDA { values[j] = get(j); });
     unroll<kInputs>([&](auto point) IM2COL_LAMBDA {
       if constexpr (point >= 2 * kMatrices.pairs) {
         put(point, combine<kCount, entry<kMap, point, kAll>>(values));
       } else if constexpr (point % 2 == 0) {
-        const Vec even = combine<kCount, entry<kMap, point, kEven>>(values);
-        const Vec odd = combine<kCount, entry<kMap, point, kOdd>>(values);
+        const auto even = combine<kCount, entry<kMap, point, kEven>>(values);
+        const auto odd = combine<kCount, entry<kMap, point, kOdd>>(values);
         put(point, even + odd), put(point + 1, even - odd);
       }
     });
@@ -74,33 +77,37 @@ struct WinogradTile {
   // From the points to kCount values.
   template <Map kMap, int kCount>
   IM2COL_INLINE static void interpolate(auto get, auto put) {
-    Vec values[kInputs];
+    decltype(get(std::integral_constant<int, 0>{})) values[kInputs];
     unroll<kInputs>([&](auto point) IM2COL_LAMBDA {
       values[point] = get(point);
       if constexpr (point < 2 * kMatrices.pairs && point % 2 == 1) {
-        const Vec plus = values[point - 1], minus = values[point];
+        const auto plus = values[point - 1], minus = values[point];
         values[point - 1] = plus + minus, values[point] = plus - minus;
       }
     });
     unroll<kCount>(
         [&](auto i) IM2COL_LAMBDA { put(i, combine<kInputs, transposed_entry<kMap, i>>(values)); });
   }
+};
 
-  static constexpr int kOutputs = kInputs - kTaps + 1;
+template <int kTile>
+struct WinogradTile {
+  using Maps = WinogradMaps<kTile, winograd_matrices>;
+
   IM2COL_INLINE static void input(auto get, auto put, Index) {
-    evaluate<&WinogradMatrices::input, kInputs>(get, put);
+    Maps::template evaluate<&WinogradMatrices::input, Maps::kInputs>(get, put);
   }
   IM2COL_INLINE static void weight(auto get, auto put, Index) {
-    evaluate<&WinogradMatrices::weight, kTaps>(get, put);
+    Maps::template evaluate<&WinogradMatrices::weight, Maps::kTaps>(get, put);
   }
   IM2COL_INLINE static void output(auto get, auto put, Index) {
-    interpolate<&WinogradMatrices::output, kOutputs>(get, put);
+    Maps::template interpolate<&WinogradMatrices::output, Maps::kOutputs>(get, put);
   }
   IM2COL_INLINE static void output_gradient(auto get, auto put, Index) {
-    evaluate<&WinogradMatrices::output, kOutputs>(get, put);
+    Maps::template evaluate<&WinogradMatrices::output, Maps::kOutputs>(get, put);
   }
   IM2COL_INLINE static void weight_gradient(auto get, auto put, Index) {
-    interpolate<&WinogradMatrices::weight, kTaps>(get, put);
+    Maps::template interpolate<&WinogradMatrices::weight, Maps::kTaps>(get, put);
   }
 };
 
@@ -205,7 +212,7 @@ struct Pass {
   }
 };
 
-enum class Stage { kInput, kWeight, kOutput, kOutputGradient, kWeightGradient };
+enum class Stage { kInput, kWeight, kOutput, kExactOutput, kOutputGradient, kWeightGradient };
 
 // Returns false if an output is NaN or infinite.
 template <class Tile, Stage kStage>
@@ -224,6 +231,8 @@ bool run_pass(const Pass& pass) {
         } else if constexpr (kStage == Stage::kWeight) {
           Tile::weight([&](Index i) IM2COL_LAMBDA { return i < p.present_taps ? get(i) : Vec{}; },
                        put, p.taps);
+        } else if constexpr (kStage == Stage::kExactOutput) {
+          Tile::output(get, put, p.taps);
         } else if constexpr (kStage == Stage::kOutputGradient) {
           Tile::output_gradient(get, put, p.taps);
         } else if constexpr (kStage == Stage::kWeightGradient) {
@@ -255,19 +264,26 @@ struct Transform {
 };
 
 template <int kTile>
-constexpr Transform make_transform() {
-  constexpr TileKind kKind = kTiles[kTile].kind;
+struct FloatTransform {
+  static constexpr TileKind kKind = kTiles[kTile].kind;
   using T = std::conditional_t<
       kKind == TileKind::kNone, IdentityTile,
       std::conditional_t<kKind == TileKind::kDft, DftTile<kTile>, WinogradTile<kTile>>>;
-  return {run_pass<T, Stage::kInput>, run_pass<T, Stage::kWeight>, run_pass<T, Stage::kOutput>,
-          run_pass<T, Stage::kOutputGradient>, run_pass<T, Stage::kWeightGradient>};
-}
+  static constexpr Transform kPasses{
+      run_pass<T, Stage::kInput>, run_pass<T, Stage::kWeight>, run_pass<T, Stage::kOutput>,
+      run_pass<T, Stage::kOutputGradient>, run_pass<T, Stage::kWeightGradient>};
+};
 
-const Transform& transform_of(const AxisTiling& tiling) {
-  return [&]<int... T>(std::integer_sequence<int, T...>) -> const Transform& {
-    static constexpr Transform kTransforms[] = {make_transform<T>()...};
-    return kTransforms[tiling.tile];
+struct Transforms {
+  const Transform& y;
+  const Transform& x;
+};
+
+template <template <int> class Family = FloatTransform>
+Transforms transforms_of(const Algorithm& a) {
+  return [&]<int... T>(std::integer_sequence<int, T...>) -> Transforms {
+    static constexpr Transform kTransforms[] = {Family<T>::kPasses...};
+    return {kTransforms[a.y.tile], kTransforms[a.x.tile]};
   }(std::make_integer_sequence<int, kTileCount>{});
 }
 

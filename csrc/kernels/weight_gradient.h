@@ -57,7 +57,7 @@ class GradientSummer {
         scratch_(scratch),
         pitch_(s_.panel_filters) {
     fill_input_offsets(job_, buffer<Index>(scratch, w_.depth_offsets));
-    if (job_.algorithm.tiled()) tiles_.emplace(job_, scratch);
+    if (job_.algorithm.tiled()) tiles_.emplace(job_, scratch, transforms_of(job_.algorithm));
   }
 
   // Returns the sums over blocks [begin, end), a panel after another.
@@ -85,7 +85,7 @@ class GradientSummer {
       for (Index i = 0; with_tiles && i < s_.panels; ++i) {
         Panel panel(job_, 0, i);
         panel.filters = pitch_;
-        TileWeights(job_, scratch_, panel)
+        TileWeights(job_, scratch_, panel, transforms_of(job_.algorithm))
             .add_gradient(transformed_sums(i), recent + i * plan_.panel_floats);
       }
       if (end - begin <= kRecentBlocks) return recent;

@@ -36,6 +36,9 @@ class WordStaging {
 
   // One of the arrays that have a 32-bit value for each filter, or zeros if it is null.
   const float* for_filters(const void* values, Index first, Index count, Index offset) const {
+    static constexpr float kNone[kPanelFloats] = {};
+    if (values == nullptr && count <= kPanelFloats) return kNone;
+    if (values != nullptr && count % kLanes == 0) return static_cast<const float*>(values) + first;
     float* to = buffer(scratch_, offset);
     load_for_filters(job_, {.data = values, .channel = 1}, first, count, to);
     return to;

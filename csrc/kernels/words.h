@@ -50,6 +50,21 @@ IM2COL_INLINE Words load_pixels(const std::uint8_t* from) {
                                                             << (-bits % 32);
 }
 
+// Zipping works within 128 bits, so each of those takes its halves from the two halves of the
+// vector.
+constexpr int before_zipping(int lane) {
+  return lane / 4 * 2 + lane % 2 + lane % 4 / 2 * kLanes / 2;
+}
+
+// Words of two channels widen each byte to 16 bits.
+template <int kPerWord>
+IM2COL_INLINE void store_as_words(float* to, Words bytes) {
+  if (kPerWord == 4) return store(to, (Vec)bytes);
+  bytes = shuffle<before_zipping>(bytes, bytes);
+  store(to, (Vec)zip<std::uint8_t, 0>(bytes, Words{}));
+  store(to + kLanes, (Vec)zip<std::uint8_t, 1>(bytes, Words{}));
+}
+
 template <class T, int kPerWord>
 class WordReader {
  public:
@@ -88,7 +103,8 @@ class WordReader {
   }
 
  private:
-  static constexpr bool kQuantizes = std::is_same_v<T, float>;
+  static constexpr bool kQuantizes = std::is_same_v<T, float>,
+                        kMovesBytes = !kQuantizes && kPerWord > 1;
 
   // Values out of range saturate, and NaN becomes the lowest level.
   IM2COL_INLINE static Bits quantize(Vec x, Vec multiplier, Vec zero_point) {
@@ -99,28 +115,31 @@ class WordReader {
 
   void copy_along_channels(Matrix<const T> from, Matrix<float> to, Index positions) const {
     Index channels = channels_;
-    if constexpr (!kQuantizes && kPerWord == 4) {
-      if (from.row == channels && 4 * to.row == channels) channels *= positions, positions = 1;
+    if constexpr (kMovesBytes) {
+      if (from.row == channels && kPerWord * to.row == channels)
+        channels *= positions, positions = 1;
       const std::uint32_t kept = ~0u >> 8 * (-channels & 3), flips = flip_ * 0x01010101u;
-      for (; channels == 3 && from.row == 3 && to.row == 1 && 3 * positions >= 4 * kLanes;
-           positions -= kLanes, from.data += 3 * kLanes, to.data += kLanes) {
-        store(to.data, (Vec)((load_pixels(from.data) ^ flips) & kept));
+      for (; channels == 3 && from.row == 3 && to.row == words_ && 3 * positions >= 4 * kLanes;
+           positions -= kLanes, from.data += 3 * kLanes, to.data += words_ * kLanes) {
+        store_as_words<kPerWord>(to.data, (load_pixels(from.data) ^ flips) & kept);
       }
       // A pixel of 2 or 3 bytes is read with the start of the next one.
       for (; channels < 4 && from.row > 1 && positions > 1;
            --positions, from.data += from.row, to.data += to.row) {
         std::uint32_t word;
         __builtin_memcpy(&word, from.data, sizeof word);
-        *to.data = as_float((word ^ flips) & kept);
+        word = (word ^ flips) & kept;
+        if (channels > kPerWord) to.data[1] = as_float(word >> 16);
+        *to.data = as_float(kPerWord == 4 ? word : (word & 0xff) | (word & 0xff00) << 8);
       }
     }
     const Bits flip = Bits{} + flip_;
     for (; positions > 0; --positions, from.data += from.row, to.data += to.row) {
       Index c = 0;
-      if constexpr (!kQuantizes && kPerWord == 4) {
+      if constexpr (kMovesBytes) {
         for (const Words flips = (Words)flip * 0x01010101; c + 4 * kLanes <= channels;
              c += 4 * kLanes) {
-          store(to.data + c / 4, (Vec)(load_words(from.data + c) ^ flips));
+          store_as_words<kPerWord>(to.data + c / kPerWord, load_words(from.data + c) ^ flips);
         }
       }
       for (; c < channels; c += kLanes) {

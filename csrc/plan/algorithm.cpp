@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plan/cost.h"
+#include "plan/integer_tiles.h"
 #include "plan/schedule.h"
 
 namespace im2col {
@@ -14,6 +15,16 @@ namespace {
 
 constexpr auto kErrorVariance = []<size_t... T>(std::index_sequence<T...>) {
   return std::array{error_variance(kTiles[T])...};
+}(std::make_index_sequence<kTileCount>{});
+
+constexpr auto kMaxExactTerms = []<size_t... T>(std::index_sequence<T...>) {
+  return std::array{
+      std::integral_constant<Index, max_exact_terms(kTiles[T / kTileCount],
+                                                    kTiles[T % kTileCount])>::value...};
+}(std::make_index_sequence<kTileCount * kTileCount>{});
+
+constexpr auto kOutputShift = []<size_t... T>(std::index_sequence<T...>) {
+  return std::array{output_shift(kTiles[T])...};
 }(std::make_index_sequence<kTileCount>{});
 
 // A block's rounding error has a variance that grows with its length. Tiles that amplify it sum in
@@ -138,42 +149,59 @@ class Contest {
   double best_cycles_ = HUGE_VAL;
 };
 
-std::optional<Algorithm> try_tiles(const Geometry& g, const Cpu& cpu, int y_tile, int x_tile) {
-  // The pass along x is the cheaper one, so a lone tile goes there if the kernel has width.
-  if ((x_tile == kNoTile && (y_tile == kNoTile || g.x.kernel > 1)) || !can_tile(g.y, y_tile) ||
-      !can_tile(g.x, x_tile) || kErrorVariance[y_tile] * kErrorVariance[x_tile] > kMaxVariance) {
-    return std::nullopt;
-  }
-  const Algorithm a{.y = make_tiling(g.y, y_tile), .x = make_tiling(g.x, x_tile)};
-  return fits_scratch(g, a, cpu) ? std::optional(a) : std::nullopt;
+bool is_accurate_in_floats(int y_tile, int x_tile) {
+  return kErrorVariance[y_tile] * kErrorVariance[x_tile] <= kMaxVariance;
 }
 
 // Calls offer(algorithm) for plain im2col and each tiling that the request allows.
-template <class Offer>
-void offer_tiles(const Geometry& g, const Cpu& cpu, Index request, Offer offer) {
+template <class IsAccurate, class Offer>
+void offer_tiles(const Geometry& g, const Cpu& cpu, Index request, IsAccurate is_accurate,
+                 Offer offer) {
   require(request >= 0 && request <= force_tiles(kTileCount - 1, kTileCount - 1),
           "algorithm is unknown: ", request);
+  const auto try_tiles = [&](int y_tile, int x_tile) {
+    // The pass along x is the cheaper one, so a lone tile goes there if the kernel has width.
+    if ((x_tile == kNoTile && (y_tile == kNoTile || g.x.kernel > 1)) || !can_tile(g.y, y_tile) ||
+        !can_tile(g.x, x_tile) || !is_accurate(y_tile, x_tile)) {
+      return false;
+    }
+    const Algorithm a{.y = make_tiling(g.y, y_tile), .x = make_tiling(g.x, x_tile)};
+    return fits_scratch(g, a, cpu) && (offer(a), true);
+  };
   if (request > kIm2colAlgorithm) {
-    const auto forced = try_tiles(g, cpu, (request - 1) / kTileCount, (request - 1) % kTileCount);
-    require(forced.has_value(), "algorithm ", request, " does not apply to this convolution");
-    return offer(*forced);
+    return require(try_tiles((request - 1) / kTileCount, (request - 1) % kTileCount), "algorithm ",
+                   request, " does not apply to this convolution");
   }
   offer(Algorithm{});
   if (request != kAutoAlgorithm || g.channels < kMinTiledChannels || g.filters < kMinTiledFilters)
     return;
   for (int y_tile = 0; y_tile < kTileCount; ++y_tile) {
     if (!can_tile(g.y, y_tile)) continue;
-    for (int x_tile = 0; x_tile < kTileCount; ++x_tile) {
-      if (const auto tiles = try_tiles(g, cpu, y_tile, x_tile)) offer(*tiles);
-    }
+    for (int x_tile = 0; x_tile < kTileCount; ++x_tile) try_tiles(y_tile, x_tile);
   }
+}
+
+Algorithm choose_byte_stencil(const Geometry& g, const Cpu& cpu) {
+  const Algorithm across{.sum_block = 1,
+                         .sum = Sum::kByteStencil,
+                         .word_channels = cpu.word_channels,
+                         .word_taps = cpu.word_channels,
+                         .packs_ahead = true};
+  Algorithm down = across;
+  down.words_down = true;
+  const auto cost = [&](const Algorithm& a) {
+    const WordWindow window(g, a);
+    return window.terms() + 2 * window.lines * window.output_items;
+  };
+  return cost(down) <= cost(across) ? down : across;
 }
 
 }  // namespace
 
 Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
   Contest contest(g, cpu, request);
-  offer_tiles(g, cpu, request.algorithm, [&](const Algorithm& a) { contest.offer(a); });
+  offer_tiles(g, cpu, request.algorithm, is_accurate_in_floats,
+              [&](const Algorithm& a) { contest.offer(a); });
   if (request.algorithm > kIm2colAlgorithm) return contest.winner();
   if (g.depthwise() && g.taps() <= kMaxStencilTaps) {
     return {.sum_block = g.taps(), .sum = Sum::kStencil, .packs_ahead = request.frozen};
@@ -197,7 +225,7 @@ Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
 Algorithm choose_gradient_algorithm(const Geometry& g, const Cpu& cpu, Index request) {
   Algorithm best;
   double best_cycles = HUGE_VAL;
-  offer_tiles(g, cpu, request, [&](const Algorithm& tiles) {
+  offer_tiles(g, cpu, request, is_accurate_in_floats, [&](const Algorithm& tiles) {
     Algorithm a = with_blocks(tiles, g, cpu, true);
     a.taps_outermost = false;
     const double cycles = estimate_gradient_cycles(g, a, cpu);
@@ -207,11 +235,11 @@ Algorithm choose_gradient_algorithm(const Geometry& g, const Cpu& cpu, Index req
   return best;
 }
 
-Geometry in_words(const Geometry& geometry, const Cpu& cpu) {
+Geometry in_words(const Geometry& geometry, Index word_channels) {
   Geometry g = geometry;
-  g.channels = ceil_div(g.channels, cpu.word_channels);
+  g.channels = ceil_div(g.channels, word_channels);
   g.shares_words = geometry.channels > 1;
-  g.spare_channels = g.shares_words && geometry.channels % cpu.word_channels != 0;
+  g.spare_channels = g.shares_words && geometry.channels % word_channels != 0;
   return g;
 }
 
@@ -232,35 +260,46 @@ bool suits_byte_stencil(const Geometry& g, const Cpu& cpu) {
 }
 
 Algorithm choose_int8_algorithm(const Geometry& g, const Cpu& cpu, const Layouts& layouts,
-                                Int8Request request) {
-  if (layouts.of_levels && g.depthwise() && suits_byte_stencil(g, cpu)) {
-    const Algorithm across{.sum_block = 1,
-                           .sum = Sum::kByteStencil,
-                           .word_taps = cpu.word_channels,
-                           .packs_ahead = true};
-    Algorithm down = across;
-    down.words_down = true;
-    const auto cost = [&](const Algorithm& a) {
-      const WordWindow window(g, a);
-      return window.terms() + 2 * window.lines * window.output_items;
-    };
-    return cost(down) <= cost(across) ? down : across;
-  }
-  // Integer sums are exact in any order, so their blocks only have to suit the cache.
-  Algorithm by_filter{.sum_block = even_piece(g.depth(), 2 * kSumBlock),
-                      .taps_outermost = true,
-                      .sum = Sum::kInt8,
-                      .packs_ahead = true};
-  // These need sums of the inputs, which only that driver makes, and which spare taps would spoil.
-  if (request.weight_zero_points) return by_filter;
-  by_filter.word_taps = clamp(cpu.word_channels / request.channels, 1, g.x.kernel);
-  Algorithm by_position = by_filter;
-  by_position.taps_outermost = false;
-
-  return estimate_int8_cycles(g, by_position, cpu, layouts, request.frozen) <
-                 estimate_int8_cycles(g, by_filter, cpu, layouts, request.frozen)
-             ? by_position
-             : by_filter;
+                                Request request) {
+  if (layouts.of_levels && g.depthwise() && suits_byte_stencil(g, cpu))
+    return choose_byte_stencil(g, cpu);
+  Algorithm best;
+  double best_cycles = HUGE_VAL;
+  const auto offer = [&](Algorithm a, Index word_channels) {
+    const Geometry words = in_words(g, word_channels);
+    a.sum = Sum::kInt8, a.word_channels = word_channels, a.packs_ahead = true;
+    a.chunk_channels = words.channels;
+    // Integer sums are exact in any order, so their blocks only have to suit the cache.
+    a.sum_block =
+        even_piece(a.tiled() ? words.channels * a.slices() : words.depth(), 2 * kSumBlock);
+    a.output_shift = kOutputShift[a.y.tile] + kOutputShift[a.x.tile];
+    if (a.tiled() && !request.frozen && packed_bytes(words, a, cpu) > kMaxLivePackedBytes) return;
+    const double cycles = estimate_int8_cycles(words, a, cpu, layouts, request);
+    if (cycles < best_cycles) best = a, best_cycles = cycles;
+  };
+  const auto offer_plain = [&](Index word_channels) {
+    // Zero points need sums of the inputs, which only one driver makes, and which spare taps spoil.
+    Algorithm a{.taps_outermost = true};
+    if (!request.weight_zero_points) {
+      a.word_taps = clamp(word_channels / g.channels, 1, g.x.kernel);
+      offer({.word_taps = a.word_taps}, word_channels);
+    }
+    offer(a, word_channels);
+    a.folds_weights = true;
+    if (word_channels == 2 && cpu.multiplies_shorts && g.filters > cpu.lanes)
+      offer(a, word_channels);
+  };
+  const auto is_exact = [&](int y_tile, int x_tile) {
+    return cpu.multiplies_shorts && !request.weight_zero_points && g.channels > 1 &&
+           g.depth() <= kMaxExactTerms[y_tile * kTileCount + x_tile];
+  };
+  offer_tiles(in_words(g, cpu.word_channels), cpu, request.algorithm, is_exact,
+              [&](const Algorithm& a) {
+                if (a.tiled()) return offer(a, cpu.word_channels);
+                offer_plain(cpu.word_channels);
+                if (request.small_weights) offer_plain(4);
+              });
+  return best;
 }
 
 Index tile_count(const Axis& axis, const AxisTiling& t) {

@@ -57,7 +57,10 @@ struct Algorithm {
   Index block_rows = 0;         // MC, if a benchmark sets it; the schedule chooses otherwise
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
   Sum sum = Sum::kProducts;
-  Index word_taps = 1;       // int8: neighbouring taps share a word, if the channels leave room
+  Index word_channels = 1;     // int8: channels that a 32-bit word has room for
+  Index output_shift = 0;      // int8 tiles give their sums shifted left by so many bits
+  Index word_taps = 1;         // int8: neighbouring taps share a word, if the channels leave room
+  bool folds_weights = false;  // words of two are packed as bytes, and the GEMM widens them
   bool words_down = false;   // the byte stencil's taps that share a word lie in a column, not a row
   bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
 
@@ -95,6 +98,9 @@ struct Request {
   bool bfloat16 = false;    // the factors are bfloat16, or may be rounded to it
   bool evicted = false;     // other layers push the packed weight out of the caches between calls
   bool drops_taps = false;  // then what is left of a filter is no longer one run of the weight
+  bool weight_zero_points = false;  // int8: some are not zero
+  bool small_weights =
+      false;  // int8: there are kernels for words of four, and the weights suit them
   bool operator==(const Request&) const = default;
 };
 
@@ -110,24 +116,16 @@ Algorithm choose_algorithm(const Geometry& geometry, const Cpu& cpu, Request req
 Algorithm choose_gradient_algorithm(const Geometry& geometry, const Cpu& cpu, Index request);
 
 // In int8 the GEMM's elements are 32-bit words of several channels. This counts those instead.
-Geometry in_words(const Geometry& geometry, const Cpu& cpu);
+Geometry in_words(const Geometry& geometry, Index word_channels);
 
 // Whether the byte stencil takes this layer, with a group for each filter.
 bool suits_byte_stencil(const Geometry& geometry, const Cpu& cpu);
 
-struct Int8Request {
-  Index channels = 1;  // of each group, before they are joined into words
-  bool weight_zero_points = false;
-  bool frozen = true;
-
-  bool operator==(const Int8Request&) const = default;
-};
-
-// Integer sums have the same bits in any order, so this choice may follow the layouts. Filters lie
-// along the lanes if taps are outermost, and positions if not.
+// Integer sums have the same bits in any order, so this choice may follow the layouts. Without
+// tiles, filters lie along the lanes if taps are outermost, and positions if not.
 struct Layouts;
-Algorithm choose_int8_algorithm(const Geometry& in_words, const Cpu& cpu, const Layouts& layouts,
-                                Int8Request request);
+Algorithm choose_int8_algorithm(const Geometry& geometry, const Cpu& cpu, const Layouts& layouts,
+                                Request request);
 
 // Tiles along one axis, counting the partial ones.
 Index tile_count(const Axis& axis, const AxisTiling& tiling);

@@ -43,6 +43,12 @@ constexpr double kStagedPlane = 4.5;  // a transposition to or from L2
 constexpr double kGatheredLine = 3;
 
 // int8, in cycles for each vector of words, unless it says otherwise.
+constexpr double kShortDot = 0.75;       // a multiply and an add
+constexpr double kSmallWeightDot = 1.1;  // two multiplies and an add
+constexpr double kIntegerTransformPoint = 2.5;
+constexpr double kPointOverheadSteps = 3;
+constexpr double kSpilledWords = 1.15;  // as kSpilledNarrowPanel
+constexpr double kUnfolding = 1.05;     // slows the GEMM by this factor
 constexpr double kJoinLevels = 3;
 constexpr double kLoneFinish = 6;       // a vector of sums that shares its store with no other
 constexpr double kPickedWords = 60;     // from positions that no shuffle reaches
@@ -64,6 +70,11 @@ double read_cycles(double bytes, const Cpu& cpu) {
   if (2 * bytes <= cpu.l2_bytes) return bytes / kL2Rate;
   const double uncached = std::clamp(bytes / kCachedBytes - 1, 0., 1.);
   return bytes * ((1 - uncached) / kL3Rate + uncached / kMemoryRate);
+}
+
+double repeated_read_cycles(double bytes, double times, const Cpu& cpu, Request request) {
+  const double read = read_cycles(bytes, cpu);
+  return (request.evicted ? bytes / kMemoryRate : read) + (times - 1) * read;
 }
 
 // Two activities that prefetching mostly hides behind each other.
@@ -122,8 +133,7 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
   const double used = multiplications(g, a) / (rows * g.groups * g.filters * g.channels *
                                                (a.tiled() ? a.points() * a.slices() : g.taps()));
   const double bytes = packed_bytes(g, a, cpu) * used, read = read_cycles(bytes, cpu);
-  const double first_read = request.evicted ? bytes / kMemoryRate : read;
-  return cycles + overlapped(gemm, first_read + (blocks - 1) * read) +
+  return cycles + overlapped(gemm, repeated_read_cycles(bytes, blocks, cpu, request)) +
          (request.frozen ? 0 : packing_cycles(g, a, cpu) + read);
 }
 
@@ -197,13 +207,15 @@ struct Int8Costs {
   const Algorithm& a;
   const Cpu& cpu;
   Layouts layouts;
+  Request request;
   double positions = static_cast<double>(g.positions()) * g.groups;
   double depth = g.channels * g.y.kernel * ceil_div(g.x.kernel, a.word_taps);
-  // With no 8-bit dot product, each step is a multiply and an add.
-  double dot = cpu.word_channels == 2 ? 1.5 * kFma : kFma;
-  double join =
-      layouts.of_levels ? kJoinLevels : (g.shares_words ? cpu.word_channels : 1) * kConvert;
-  double weights = read_cycles(plain_weight_bytes(g, cpu), cpu);
+  double dot = a.word_channels == 2 ? kShortDot : cpu.word_channels == 2 ? kSmallWeightDot : kFma;
+  double join = layouts.of_levels ? kJoinLevels : (g.shares_words ? a.word_channels : 1) * kConvert;
+  double bytes =
+      a.tiled() ? packed_bytes(g, a, cpu) : plain_weight_bytes(g, cpu) / (1 + a.folds_weights);
+
+  double reading(double times) const { return repeated_read_cycles(bytes, times, cpu, request); }
 
   // Of an output whose groups are transposed so many at a time.
   double turning(Index groups) const {
@@ -225,11 +237,27 @@ struct Int8Costs {
   double with_filter_lanes() const {
     const Index groups = g.depthwise() ? g.groups : 1, lanes = groups * g.filters;
     const double gemm = positions / groups * vectors(lanes, cpu) *
-                        (depth * dot * (lanes <= cpu.lanes || groups > 1 ? kLoneVector : 1) +
+                        (depth * dot * (a.folds_weights ? kUnfolding : 1) *
+                             (lanes <= cpu.lanes || groups > 1 ? kLoneVector : 1) +
                          (lanes <= cpu.lanes ? kLoneFinish : kConvert));
-    return overlapped(gemm, weights) +
+    return overlapped(gemm, reading(1)) +
            positions / groups * g.inputs_per_output() * staging(groups) +
            !layouts.output_channels_last * turning(min(groups, cpu.lanes));
+  }
+
+  double with_tiles() const {
+    const double rows = g.batch * tile_count(g.y, a.y) * tile_count(g.x, a.x);
+    const double words = vectors(g.channels, cpu), filters = vectors(g.filters, cpu);
+    const double gemm = multiplications(g, a) / g.filters * filters * dot *
+                        (g.filters <= cpu.lanes ? kLoneVector : 1) *
+                        (1 + kPointOverheadSteps / (g.channels * a.slices()));
+    const double transforms = rows * g.groups * a.points() * (a.y.tile == kNoTile ? 1 : 2) *
+                              (a.slices() * words + filters) * kIntegerTransformPoint;
+    return overlapped(gemm, reading(std::ceil(rows / block_rows(g, a, cpu)))) + transforms +
+           positions * (g.inputs_per_output() * staging(1) + filters * kLoneFinish) +
+           !layouts.output_channels_last * turning(1) +
+           !request.frozen * (reading(1) + g.groups * g.channels * filters * a.slices() *
+                                               a.points() * kTransformWeight);
   }
 
   // Of a vector of positions of one word.
@@ -239,11 +267,13 @@ struct Int8Costs {
     return (layouts.of_levels ? kCopy : join) + kTranspose;
   }
 
-  double with_position_lanes(bool frozen) const {
+  double with_position_lanes() const {
     const double columns = position_vectors(g, cpu);
-    const double gemm = columns * (depth * std::max(g.filters * dot, 1.) *
-                                       (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) +
-                                   g.filters * kConvert);
+    const bool spills = has_many_narrow_panels(g, cpu) && depth >= kL1PanelRows;
+    const double gemm =
+        columns * (depth * std::max(g.filters * dot, 1.) * (spills ? kSpilledWords : 1) *
+                       (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) +
+                   g.filters * kConvert);
     const Index bands =
         g.x.stride > 1 && a.word_taps > 1 ? g.x.kernel : min(g.x.stride, g.x.kernel);
     const double lines = static_cast<double>(g.batch) * g.groups * g.y.output;
@@ -254,8 +284,8 @@ struct Int8Costs {
                            : g.y.output > 1 && g.x.kernel > g.x.stride
                                ? lines * g.filters * vectors(g.x.output, cpu) * kCopy
                                : 0;
-    return overlapped(gemm, g.batch * weights) + entering + leaving +
-           !frozen * g.groups * vectors(g.filters, cpu) * g.depth() * kTranspose;
+    return overlapped(gemm, reading(g.batch)) + entering + leaving +
+           !request.frozen * g.groups * vectors(g.filters, cpu) * g.depth() * kTranspose;
   }
 };
 
@@ -281,15 +311,16 @@ double estimate_gradient_cycles(const Geometry& g, const Algorithm& a, const Cpu
 }
 
 double estimate_int8_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts,
-                            bool frozen) {
-  const Int8Costs costs{g, a, cpu, layouts};
-  return a.taps_outermost ? costs.with_filter_lanes() : costs.with_position_lanes(frozen);
+                            Request request) {
+  const Int8Costs costs{g, a, cpu, layouts, request};
+  if (a.tiled()) return costs.with_tiles();
+  return a.taps_outermost ? costs.with_filter_lanes() : costs.with_position_lanes();
 }
 
 double estimate_int8_cycles(const Geometry& g, const Cpu& cpu) {
-  const Geometry words = in_words(g, cpu);
-  const Algorithm a = choose_int8_algorithm(words, cpu, kChannelsFirst, {g.channels});
-  return estimate_int8_cycles(words, a, cpu, kChannelsFirst, true);
+  const Request request{.frozen = true};
+  const Algorithm a = choose_int8_algorithm(g, cpu, kChannelsFirst, request);
+  return estimate_int8_cycles(in_words(g, a.word_channels), a, cpu, kChannelsFirst, request);
 }
 
 Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts) {

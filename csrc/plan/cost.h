@@ -15,7 +15,7 @@ double estimate_gradient_cycles(const Geometry& geometry, const Algorithm& algor
                                 const Cpu& cpu);
 
 double estimate_int8_cycles(const Geometry& in_words, const Algorithm& algorithm, const Cpu& cpu,
-                            Layouts layouts, bool frozen);
+                            Layouts layouts, Request request);
 
 // For a frozen layer that quantizes its float input and dequantizes its output.
 double estimate_int8_cycles(const Geometry& geometry, const Cpu& cpu);

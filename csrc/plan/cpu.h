@@ -15,6 +15,7 @@ struct Cpu {
   bool multiplies_bfloat16;
   Index real_bytes;  // of the type that sums are made in, which the planner calls a float
   Index l2_bytes;
+  bool multiplies_shorts = false;  // the int8 dot product takes any int16, so tiles can use it
 
   // Then a panel uses each input for few filters, so where that input waits matters more.
   constexpr bool has_narrow_tiles() const { return panel_floats <= kLineFloats; }

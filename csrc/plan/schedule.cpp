@@ -126,13 +126,13 @@ class Scheduler {
 
   // Each of these shapes the slabs and panels, and returns the rows that a block should hold.
   Index shape_filter_lanes() {
-    s_.panel_filters = panel_width(g_.filters, cpu_);
+    s_.panel_filters = round_up(panel_width(g_.filters, cpu_), (1 + a_.folds_weights) * cpu_.lanes);
     s_.packs_ahead = a_.packs_ahead;
     s_.looks_ahead = !a_.int8() && !layouts_.converts_weight && activations_outgrow_l2() &&
                      packed_bytes(g_, a_, cpu_) / g_.groups <= kMaxHardwarePrefetchedBytes;
     s_.fetches_weights = !a_.packs_ahead && weights_outgrow_l2(g_, cpu_);
     // Bytes make short runs, so a short sum takes longer ones.
-    if (a_.int8() && g_.depth() <= 32) return 2 * kMaxBlockPositions;
+    if (a_.int8() && !a_.tiled() && g_.depth() <= 32) return 2 * kMaxBlockPositions;
     const Index rows = block_rows(g_, a_, cpu_);
     // Read in place, each channel is a stream of its own, and short streams are slow.
     return !s_.gathers && !layouts_.input_channels_last ? max(rows, kMaxBlockPositions / 2) : rows;
@@ -332,7 +332,8 @@ class Scheduler {
       staged.image = y.size() * staged.y;
       s_.result_pitch = s_.panel_filters;
       result_floats = s_.block_outputs * s_.result_pitch;
-      s_.packed_panel = packed_rows * s_.panel_filters;
+      s_.packed_panel =
+          packed_rows * s_.panel_filters - a_.folds_weights * g_.depth() * s_.panel_filters / 2;
       w.row_offsets = reserve(s_.block_outputs, sizeof(Index));
     } else {
       staged.x = 1;
@@ -367,7 +368,8 @@ class Scheduler {
                                packed_rows * cpu_.panel_floats));
       }
     }
-    Index chunk_floats = a_.int8() ? 0 : a_.sum_block * filters;
+    Index chunk_floats =
+        (a_.int8() ? (a_.tiled() || a_.folds_weights) * packed_rows : a_.sum_block) * filters;
     if (a_.sum == Sum::kBfloat16)
       w.plain_weights = reserve(2 * (a_.sum_block + 2 * g_.taps()) * filters);
     if (a_.sum == Sum::kDots) {
@@ -405,7 +407,8 @@ class Scheduler {
     s_.transformed_point = odd_pitch(tiles * s_.transformed_pitch);
     s_.products_point = odd_pitch(tiles * s_.panel_filters);
     s_.packed_point = odd_pitch(a_.chunk_channels * a_.slices() * s_.panel_filters);
-    s_.packed_panel = a_.points() * s_.packed_point;
+    s_.packed_panel = a_.points() * s_.packed_point +
+                      a_.int8() * (int8_panel_rows(g_) - g_.depth()) * s_.panel_filters;
     s_.transposed_channels = clamp(kTransposedTerms / g_.taps(), 1, a_.chunk_channels);
 
     w.transformed = reserve(a_.points() * s_.transformed_point);
@@ -413,7 +416,8 @@ class Scheduler {
     const Index output_row = tiles_in_block(s_.x) * a_.x.outputs * s_.panel_filters;
     w.half_transformed =
         reserve(a_.y.tile == kNoTile ? 0 : a_.y.points * odd_pitch(max(s_.staged.y, output_row)));
-    w.plain_weights = reserve(s_.transposed_channels * g_.taps() * s_.panel_filters);
+    if (!a_.int8())
+      w.plain_weights = reserve(s_.transposed_channels * g_.taps() * s_.panel_filters);
     w.half_weights = reserve(s_.transposed_channels * a_.y.points * a_.x.taps * s_.panel_filters);
     w.tile_offsets = reserve(tiles, sizeof(Index));
     w.chunk_offsets = reserve(a_.chunk_channels * a_.slices(), sizeof(Index));
@@ -445,7 +449,8 @@ bool has_many_narrow_panels(const Geometry& g, const Cpu& cpu) {
 bool needs_gather(const Geometry& g, const Algorithm& a, const Cpu& cpu, Lanes lanes,
                   Layouts layouts) {
   if (a.sum == Sum::kByteStencil) return !layouts.reads_levels;
-  if (layouts.reads_levels) return lanes != Lanes::kFilters || g.y.padded() || g.x.padded();
+  if (layouts.reads_levels && a.word_channels == 4)
+    return lanes != Lanes::kFilters || g.y.padded() || g.x.padded();
   if (layouts.converts_input) return true;
   if (a.sum == Sum::kStencil) {
     if (g.padding_mode != PaddingMode::kZeros) return true;

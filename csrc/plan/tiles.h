@@ -4,6 +4,7 @@
 #pragma once
 
 #include <iterator>
+#include <utility>
 
 #include "plan/arithmetic.h"
 
@@ -35,47 +36,70 @@ constexpr int kTileCount = std::size(kTiles);
 constexpr int kNoTile = 0;
 
 // Winograd's minimal filtering: output = A^T ((G weight) * (B^T input)). Row p of each matrix
-// belongs to point p: first the pairs +a, -a, then 0 if the tile is even, then infinity.
+// belongs to point p, and the last point is infinity.
 struct WinogradMatrices {
   static constexpr int kMaxInputs = 8;
+  using Map = double (WinogradMatrices::*)[kMaxInputs][kMaxInputs];
   int pairs = 0;
   double input[kMaxInputs][kMaxInputs] = {};   // B^T
   double weight[kMaxInputs][kMaxInputs] = {};  // G
   double output[kMaxInputs][kMaxInputs] = {};  // A
+  double divisor[kMaxInputs] = {};             // that each point's product still needs
 };
 
-constexpr WinogradMatrices winograd_matrices(Tile tile) {
-  // The multiples of 1/8 that amplify rounding errors least, by the number of inputs from 4.
-  constexpr double kPositivePoints[][3] = {
-      {1}, {3. / 8, 5. / 4}, {5. / 8, 3. / 2}, {3. / 8, 7. / 8, 13. / 8}, {1. / 2, 1, 2}};
+// A tile's finite points. If they are symmetric, they start with so many pairs +a, -a.
+struct TilePoints {
+  struct Fraction {
+    double numerator = 0;
+    double denominator = 1;
+  };
+  int pairs = 0;
+  Fraction finite[WinogradMatrices::kMaxInputs - 1] = {};
+};
+
+// Divides nothing, so fractions of integers give integers.
+constexpr WinogradMatrices undivided_matrices(Tile tile, const TilePoints& points) {
   const int finite = tile.inputs - 1;
-  WinogradMatrices m;
-  m.pairs = finite / 2;
-  double points[WinogradMatrices::kMaxInputs] = {};
-  for (int p = 0; p < 2 * m.pairs; ++p) {
-    points[p] = kPositivePoints[tile.inputs - 4][p / 2] * (p % 2 ? -1 : 1);
-  }
+  WinogradMatrices m{.pairs = points.pairs};
   for (int p = 0; p <= finite; ++p) {
+    const auto [a, b] = p < finite ? points.finite[p] : TilePoints::Fraction{1, 0};
     // The product of (z - point) over the other points. The sign makes the rows of a pair mirror
     // images, so that they share their even and odd halves.
     double* polynomial = m.input[p];
     polynomial[0] = p < 2 * m.pairs && p % 2 && finite % 2 == 0 ? -1 : 1;
-    double value = polynomial[0];
+    m.divisor[p] = polynomial[0] * (p < finite ? b : 1);
     for (int other = 0; other < finite; ++other) {
       if (other == p) continue;
-      for (int j = finite; j >= 0; --j) {
-        polynomial[j] = (j ? polynomial[j - 1] : 0) - points[other] * polynomial[j];
-      }
-      value *= points[p] - points[other];
+      const auto [c, d] = points.finite[other];
+      for (int j = finite; j >= 0; --j)
+        polynomial[j] = (j ? d * polynomial[j - 1] : 0) - c * polynomial[j];
+      m.divisor[p] *= a * d - c * b;
     }
-    double power = 1;
-    for (int j = 0; j < tile.inputs && p < finite; ++j, power *= points[p]) {
-      if (j < tile.taps) m.weight[p][j] = power / value;
-      if (j <= tile.inputs - tile.taps) m.output[p][j] = power;
+    for (const auto& [row, count] :
+         {std::pair{m.weight[p], tile.taps}, {m.output[p], tile.inputs - tile.taps + 1}}) {
+      for (int j = 0; j < count; ++j) {
+        row[j] = 1;
+        for (int factor = 1; factor < count; ++factor) row[j] *= factor <= j ? a : b;
+      }
     }
   }
-  m.weight[finite][tile.taps - 1] = 1;
-  m.output[finite][tile.inputs - tile.taps] = 1;
+  return m;
+}
+
+// For floats. The weights are divided.
+constexpr WinogradMatrices winograd_matrices(Tile tile) {
+  // The multiples of 1/8 that amplify rounding errors least, by the number of inputs from 4. An
+  // even tile has the point 0 too.
+  constexpr double kPositivePoints[][3] = {
+      {1}, {3. / 8, 5. / 4}, {5. / 8, 3. / 2}, {3. / 8, 7. / 8, 13. / 8}, {1. / 2, 1, 2}};
+  TilePoints points{.pairs = (tile.inputs - 1) / 2};
+  for (int p = 0; p < 2 * points.pairs; ++p)
+    points.finite[p].numerator = kPositivePoints[tile.inputs - 4][p / 2] * (p % 2 ? -1 : 1);
+  WinogradMatrices m = undivided_matrices(tile, points);
+  for (int p = 0; p < tile.inputs; ++p) {
+    for (double& entry : m.weight[p]) entry /= m.divisor[p];
+    m.divisor[p] = 1;
+  }
   return m;
 }
 

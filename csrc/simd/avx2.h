@@ -76,12 +76,20 @@ constexpr int kWordChannels = 4;
 IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
   return (Bits)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
 }
+#elif defined(IM2COL_SMALL_WEIGHTS)
+constexpr int kWordChannels = 4;
+// Each pair of products is summed in 16 bits, which hold it if b is within -64 to 64.
+IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
+  const __m256i pairs = _mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+  return (Bits)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
 #else
 constexpr int kWordChannels = 2;  // the 8-bit multiply saturates
 IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
   return (Bits)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
 }
 #endif
+constexpr bool kDotTakesShorts = kWordChannels == 2;
 
 }  // namespace
 }  // namespace im2col

@@ -95,6 +95,7 @@ IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
   return (Bits)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
 }
 #endif
+constexpr bool kDotTakesShorts = kWordChannels == 2;
 
 }  // namespace
 }  // namespace im2col

@@ -32,7 +32,10 @@ class Tensor {
                              : contiguous_strides(sizes);
     const Index count = sizes[0] * sizes[1] * sizes[2] * sizes[3];
     bytes_ = std::make_unique<char[]>(count * bytes_of(dtype));
-    for (Index i = 0; i < count; ++i) set(i, static_cast<int>(generator() % 15) - 7);
+    // Bytes take seven bits, eight, or only their extremes.
+    const Index step = dtype == Dtype::kByte ? pick({9, 18, 300}) : 1;
+    for (Index i = 0; i < count; ++i)
+      set(i, static_cast<int>(clamp((static_cast<Index>(generator() % 15) - 7) * step, -128, 127)));
   }
 
   bool is_signed = true;  // how bytes are read
@@ -61,7 +64,7 @@ class Tensor {
     const auto x = static_cast<float>(value);
     if (dtype_ == Dtype::kFloat64) *v.at<double>(i) = value;
     if (dtype_ == Dtype::kFloat32) *v.at<float>(i) = x;
-    if (dtype_ == Dtype::kByte) *v.at<std::int8_t>(i) = static_cast<std::int8_t>(value * 18);
+    if (dtype_ == Dtype::kByte) *v.at<std::int8_t>(i) = static_cast<std::int8_t>(value);
     if (dtype_ == Dtype::kBfloat16) *v.at<std::uint16_t>(i) = bits(x) >> 16;
     if (dtype_ == Dtype::kFloat16)
       *v.at<std::uint16_t>(i) = (bits(x) >> 16 & 0x8000) | (bits(x * 0x1p-112f) >> 13 & 0x7fff);
@@ -164,6 +167,20 @@ void run_in_turn(Index count, const std::function<void(Index)>& body) {
   for (Index i = 0; i < count; ++i) body(i);
 }
 
+// The planner uses few of the int8 tiles on layers this small.
+Index pick_tiles(const Problem& p) {
+  for (int attempts = 30; attempts > 0; --attempts) {
+    const auto tile = [] { return static_cast<int>(generator() % kTileCount); };
+    const Index algorithm = force_tiles(pick<int>({kNoTile, tile()}), tile());
+    try {
+      for_each_job(p, {algorithm, true}, 1, [](Job&) {});
+      return algorithm;
+    } catch (const std::runtime_error&) {  // NOLINT: it does not apply, so try another
+    }
+  }
+  return kAutoAlgorithm;
+}
+
 // Returns what went wrong, or null.
 const char* check(const Case& c, Problem p) {
   const Geometry& g = p.geometry;
@@ -178,7 +195,7 @@ const char* check(const Case& c, Problem p) {
   x.is_signed = y.is_signed = is_signed;
   const std::vector<float> scales(sizes[1], 0x1p-10f);
   const std::vector<std::int32_t> zero_points(sizes[1],
-                                              static_cast<std::int32_t>(int8 * pick({0, -5})));
+                                              static_cast<std::int32_t>(int8 * pick({0, 0, -5})));
   const Quantization q{.input_signed = is_signed,
                        .weight_signed = true,
                        .input_zero_point = int8 * 9,
@@ -202,10 +219,11 @@ const char* check(const Case& c, Problem p) {
                    q.output_zero_point
              : expected[o] + bias[o / y.strides()[1] % sizes[1]];
   }
-  PackedForms forms;
-  const Request request = make_request(c.dtype, kAutoAlgorithm, pick({0, 1}), pick({0, 1}));
-  for_each_job(p, request, pick({1, 3}),
-               [&](Job& job) { run_job(job, request.frozen ? &forms : nullptr, run_in_turn); });
+  const bool forces_tiles = int8 && pick({0, 1});
+  const Request request = make_request(c.dtype, forces_tiles ? pick_tiles(p) : kAutoAlgorithm,
+                                       pick({0, 1}), forces_tiles || pick({0, 1}));
+  run_whole({p, request, request.frozen ? std::make_shared<PackedForms>() : nullptr}, pick({1, 3}),
+            run_in_turn);
   if (!matches(y, expected, c.dtype)) return "output";
   if (int8 || c.transposed) return nullptr;
 
