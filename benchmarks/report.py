@@ -16,7 +16,7 @@ HERE = Path(__file__).resolve().parent
 DATA, DOCS = HERE.parent / "build" / "benchmarks", HERE.parent / "docs"
 
 # Draw with a new seed after tuning, so that the layers stay ones that nothing was tuned to.
-SEED = 71
+SEED = 83
 RANDOM = "--layers random.jsonl --threads 1"
 SMALL = " --family depthwise thin short tiny"
 AVX2 = {
@@ -42,6 +42,7 @@ COMMANDS = {
     "random_training": "training.py --layers random.jsonl --every 4 --seconds 0.02 "
     "--max-multiplications 2e9",
     "int8": "int8_layers.py --batch 1 --seconds 0.03",
+    "int7": "int8_layers.py --batch 1 --threads 1 --seconds 0.03 --weight-bits 7",
     "random_int8": f"int8_layers.py {RANDOM} --batch 1 --seconds 0.02",
 }
 if not torch_im2col.cpu_capability().startswith("avx512"):

@@ -158,10 +158,16 @@ def page(data, commands):
                 families(
                     "int8",
                     "Channels first and last. The fastest is the better of "
-                    "`torch.ops.quantized` and ONNX Runtime.",
+                    "`torch.ops.quantized` and ONNX Runtime. Our weights have 8 bits.\n"
+                    "Theirs have 7, since they saturate on more without VNNI.",
                     "int8",
                 ),
                 families("int8 on random layers", "As above, on one thread.", "random_int8"),
+                families(
+                    "int8 with 7-bit weights",
+                    "The real layers on one thread, with the weights that the peers get.",
+                    "int7",
+                ),
                 *capped,
                 section(
                     "Other dtypes",

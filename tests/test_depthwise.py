@@ -23,6 +23,8 @@ LAYOUTS = pytest.mark.parametrize("layout", [torch.contiguous_format, torch.chan
         ((3, 3), 1, (2, 7), (2, 3), (29, 31)),
         ((3, 3), 1, 8, 8, (32, 32)),
         ((3, 3), 1, (1, 20), (1, 20), (9, 50)),
+        ((2, 2), 2, (3, 1), 1, (23, 37)),
+        ((1, 4), (1, 3), (0, 5), (1, 2), (3, 401)),
         ((5, 5), 1, 3, 2, (29, 31)),
         ((5, 5), 1, 2, 1, (23, 37)),
         ((5, 5), 2, (0, 6), 1, (25, 38)),
@@ -50,15 +52,15 @@ def test_a_nan_stays_in_its_windows_at_any_thread_count(
 
 @pytest.mark.parametrize(
     ("taps", "stride", "dilation"),
-    [(3, 1, 1), (3, 2, 1), (3, 1, 3), (5, 1, 1), (5, 2, 1), (7, 1, 1)],
+    [(2, 1, 3), (4, 2, 1), (3, 1, 1), (3, 2, 1), (3, 1, 3), (5, 1, 1), (5, 2, 1), (7, 1, 1)],
 )
-def test_a_sliding_window_applies_scale_residual_and_clamp(taps, stride, dilation):
-    x = torch.randn(2, 19, 32, 275).movedim(-1, 1)
-    weight, shift, scale = torch.randn(275, 1, taps, taps), torch.randn(275), torch.randn(275)
-    sums = exact(F.pad(x, (4, 1, 0, 2)), weight, None, stride, 0, dilation, 275)
+def test_a_channels_last_window_applies_scale_residual_and_clamp(taps, stride, dilation):
+    x = torch.randn(2, 19, 32, 307).movedim(-1, 1)
+    weight, shift, scale = torch.randn(307, 1, taps, taps), torch.randn(307), torch.randn(307)
+    sums = exact(F.pad(x, (4, 1, 0, 2)), weight, None, stride, 0, dilation, 307)
     residual = torch.randn(sums.shape)
     expected = (sums * scale.view(-1, 1, 1) + shift.view(-1, 1, 1) + residual).clamp(-5, 50)
-    settings = [stride] * 2, [0, 2, 4, 1], [dilation] * 2, 275, 0, False, 1, -5.0, 50.0
+    settings = [stride] * 2, [0, 2, 4, 1], [dilation] * 2, 307, 0, False, 1, -5.0, 50.0
     y = FUSED(x, weight, shift, scale, residual, 0, 0.0, 0.0, True, *settings)
     assert_accurate(y, expected)
 

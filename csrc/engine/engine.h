@@ -13,9 +13,8 @@ struct Machine {
   std::string instruction_set;
   const FloatKernels& floats;
   const Kernels& int8;
-  const Kernels* bfloat16;  // null without a dot instruction
-  const Kernels*
-      small_weights;  // null unless some int8 kernels are faster, but only exact for those
+  const Kernels* bfloat16;       // null without a dot instruction
+  const Kernels* small_weights;  // faster, but exact only for 7-bit weights; may be null
   Cpu cpu;
 };
 

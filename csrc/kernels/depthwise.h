@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/pack.h"
+#include "kernels/pixel_stencil.h"
 #include "kernels/row_stencil.h"
 #include "kernels/scatter.h"
 #include "kernels/sliding_stencil.h"
@@ -42,15 +43,15 @@ class DepthwiseDriver {
                                      : result_strides(block);
     const Real *filters = weights(block, panel),
                *bias = load_bias(job_, scratch_, panel.first, block.groups);
-    if (!by_group_ || !s_.slides) {
+    if (!by_group_ || !(s_.slides || s_.by_pixel)) {
       run(block, filters, bias, result, to);
     } else {
       const Epilogue epilogue(job_, scratch_, panel.first, block.groups);
       const bool finishes = in_place && epilogue.is_light();
       const Finish finish =
           finishes ? epilogue.in_registers(first_output(job_, block, panel)) : Finish{};
-      slide(make_stencil(block, filters, bias, to), block.images, result, to.image,
-            finishes ? &finish : nullptr);
+      run_finishing(make_stencil(block, filters, bias, to), block.images, result, to.image,
+                    finishes ? &finish : nullptr);
       if (finishes) return;
     }
     deliver(job_, scratch_, block, panel, block.groups, result, to);
@@ -63,8 +64,8 @@ class DepthwiseDriver {
     return strides;
   }
 
-  static bool splits(const Axis& axis, const AxisSchedule& s) {
-    return axis.interleaves() && s.phases == 1;
+  bool splits(const Axis& axis, const AxisSchedule& s) const {
+    return !s_.by_pixel && axis.interleaves() && s.phases == 1;
   }
 
   template <class Body>
@@ -78,15 +79,16 @@ class DepthwiseDriver {
                      });
   }
 
-  void slide(const Stencil& whole, Index images, Real* result, Index image_step,
-             const Finish* finish) const {
+  // The kernels that can run the epilogue in their registers.
+  void run_finishing(const Stencil& whole, Index images, Real* result, Index image_step,
+                     const Finish* finish) const {
     for (Index image = 0; image < images; ++image) {
       for_each_undilated(whole, [&](Stencil s, Index input, Index output) {
         s.input = input_ + image * strides_.image + input;
         s.output = result + image * image_step + output;
         Finish here = finish ? *finish : Finish{};
         if (here.residual != nullptr) here.residual += s.output - result;
-        run_sliding_stencil(s, finish ? &here : nullptr);
+        (s_.by_pixel ? run_pixel_stencil : run_sliding_stencil)(s, finish ? &here : nullptr);
       });
     }
   }

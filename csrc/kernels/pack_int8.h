@@ -175,13 +175,13 @@ void pack_along_lanes(const Job& job, char* scratch, Index group, const Panel& p
   });
 }
 
-// With filters along the lanes, a panel of any form ends with these rows, and then its scales.
+// With filters along the lanes, a panel of any form ends with these rows and one of scales.
 float* sums_over_padding(const Job& job, const Panel& panel, Index up_to_tap) {
   const Schedule& s = job.schedule;
   return panel.packed + s.packed_panel - (job.geometry.taps() + 1 - up_to_tap) * s.panel_filters;
 }
 
-// For the other forms, which start from the plain terms that it returns.
+// Tiled and folded panels start from this. It writes their last rows, and returns the plain terms.
 float* pack_into_scratch(const Job& job, char* scratch, Index group, const Panel& panel) {
   const Geometry& g = job.geometry;
   const Index pitch = job.schedule.panel_filters;

@@ -77,6 +77,7 @@ class QuantizedTileDriver : WordStaging {
   }
 
  private:
+  // Undoes the tiles' shift, and adds what the sums start from.
   struct Finisher {
     Index shift;
     Words starts[kPanelVectors] = {};

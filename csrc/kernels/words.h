@@ -50,8 +50,7 @@ IM2COL_INLINE Words load_pixels(const std::uint8_t* from) {
                                                             << (-bits % 32);
 }
 
-// Zipping works within 128 bits, so each of those takes its halves from the two halves of the
-// vector.
+// Zipping works within 128 bits, so give each of those a part of both halves of the vector.
 constexpr int before_zipping(int lane) {
   return lane / 4 * 2 + lane % 2 + lane % 4 / 2 * kLanes / 2;
 }

@@ -213,7 +213,7 @@ Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
   // A packed weight is one stream, which memory delivers faster. But a narrow tile with few sums
   // takes only one line of it in each FMA's latency.
   const bool has_few_sums = cpu.has_narrow_tiles() && !request.drops_taps &&
-                            g.positions() * cpu.panel_floats <= 8 * cpu.lanes;
+                            g.positions() * cpu.panel_floats <= 6 * cpu.lanes;
   if ((!request.frozen || has_few_sums) && !g.transposed && g.positions() <= kMaxShortPositions &&
       g.positions() * g.depth() <= kMaxDotFloats) {
     if (request.frozen) return with_blocks({.sum = Sum::kDots}, g, cpu, false);

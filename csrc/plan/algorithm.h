@@ -99,8 +99,7 @@ struct Request {
   bool evicted = false;     // other layers push the packed weight out of the caches between calls
   bool drops_taps = false;  // then what is left of a filter is no longer one run of the weight
   bool weight_zero_points = false;  // int8: some are not zero
-  bool small_weights =
-      false;  // int8: there are kernels for words of four, and the weights suit them
+  bool small_weights = false;       // int8: they suit the kernels for small weights
   bool operator==(const Request&) const = default;
 };
 

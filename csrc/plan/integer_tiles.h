@@ -39,7 +39,7 @@ constexpr std::uint32_t point_factor(Tile tile, int point) {
 }
 
 // The largest magnitude that a map along both axes can make of values from 0 to 1, or from -1 to 1.
-constexpr double largest_gain(Tile y, Tile x, WinogradMatrices::Map map, bool of_signed) {
+constexpr Index largest_gain(Tile y, Tile x, WinogradMatrices::Map map, bool of_signed) {
   const auto matrices = [](Tile tile) {
     return tile.kind == TileKind::kNone ? WinogradMatrices{.input = {{1}}, .weight = {{1}}}
                                         : integer_matrices(tile);
@@ -55,7 +55,8 @@ constexpr double largest_gain(Tile y, Tile x, WinogradMatrices::Map map, bool of
   for (int i = 0; i < y.inputs; ++i) {
     for (int j = 0; j < x.inputs; ++j) {
       const Row a((down.*map)[i]), b((across.*map)[j]);
-      const double size = a.size * b.size, sum = a.sum * b.sum;
+      const auto size = static_cast<Index>(a.size * b.size),
+                 sum = static_cast<Index>(a.sum * b.sum);
       largest = max(largest, of_signed ? size : (size + max(sum, -sum)) / 2);
     }
   }

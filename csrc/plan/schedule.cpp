@@ -21,7 +21,7 @@ constexpr Index kMaxMemoryBoundDepth = 192;
 constexpr Index kMaxStoreBoundDepth = 64;
 // With groups along the lanes: enough that the halo is small, few enough to stay in L2.
 constexpr Index kDepthwiseBlockInputs = 1024;
-constexpr Index kMaxMemoryBoundTaps = 16, kWideSlabGroups = 1024;
+constexpr Index kWideSlabGroups = 1024;
 // The byte stencil's zipped lines stay in L1.
 constexpr Index kZippedBytes = 16 << 10;
 // A stencil that copies nothing has units of about this many outputs.
@@ -178,6 +178,15 @@ class Scheduler {
            x.output * x.stride >= (many_registers ? 2 : 4) * x.kernel;
   }
 
+  // A narrow vector uses part of each line that the other stencils load, and their many streams
+  // conflict in L1. Sharing loads repays that only if each input has many uses.
+  bool suits_pixel_stencil() const {
+    return s_.lanes == Lanes::kGroups && cpu_.has_narrow_tiles() && !s_.gathers &&
+           s_.stores_in_place &&
+           g_.taps() <= min(kMaxMemoryBoundTaps, 9 * g_.inputs_per_output() / 2) &&
+           g_.groups >= (g_.taps() <= 4 ? 4 : 8) * cpu_.lanes;
+  }
+
   Index shape_stencil() {
     const Index step = layouts_.output_step;
     s_.slides = g_.slides_3x3() || slides_large_window();
@@ -186,6 +195,7 @@ class Scheduler {
     s_.stores_in_place = s_.lanes == Lanes::kGroups
                              ? step > 0 && layouts_.output_channels_last
                              : step == 1 || (step == 2 && !layouts_.has_epilogue && g_.y != Axis{});
+    s_.by_pixel = suits_pixel_stencil();
     if (s_.lanes == Lanes::kGroups) return shape_group_lanes();
     s_.packs_ahead = a_.packs_ahead && layouts_.converts_weight;
     const bool in_place = !s_.gathers && s_.stores_in_place;

@@ -97,6 +97,9 @@ constexpr Index kTransposedLevels = 128;
 // Positions of a channels-last int8 input that are.
 constexpr Index kTransposedPositions = 64;
 
+// A depthwise window this small waits for memory.
+constexpr Index kMaxMemoryBoundTaps = 16;
+
 // The tallest register tiles of the stencil and of the dot products.
 constexpr Index kStencilRows = 8;
 constexpr Index kDotRows = 8;
@@ -140,6 +143,7 @@ struct Schedule {
   bool skips_padding = false;    // a stencil does not read it
   bool stores_in_place = false;  // set for a stencil alone
   bool slides = false;           // it has a kernel for this square window
+  bool by_pixel = false;         // or it takes all the groups of one output at a time
   BlockStrides staged;
   Index staged_positions = 0;
   Index staged_floats = 0;
