@@ -16,18 +16,25 @@ import torch_im2col
 INPUT_ZERO_POINT, OUTPUT_ZERO_POINT, INPUT_SCALE = 120, 128, 0.02
 
 
-def contestants(conv, x, functions, eight_bits):
+def seven_bit_weight(shape, kind):
+    """With more bits, the peers saturate on CPUs without VNNI and fail the check."""
+    if kind != "normal":
+        return torch.randint(-64, 64, shape, dtype=torch.int8)
+    values = torch.randn(shape).flatten(1)
+    return (63 * values / values.abs().amax(1, keepdim=True)).round().char().view(shape)
+
+
+def contestants(conv, x, functions, weights):
     """Each name's function, and the way from its result to channels-first levels."""
     rank, filters = x.dim() - 2, conv.out_channels
     x = torch.randint(0, 256, x.shape, dtype=torch.uint8)
-    # Seven bits, or the peers saturate on CPUs without VNNI and fail the check.
-    weight = torch.randint(-64, 64, conv.weight.shape, dtype=torch.int8)
+    weight = seven_bit_weight(conv.weight.shape, weights)
     bias = torch.randint(-999, 999, (filters,), dtype=torch.int32)
     weight_scale = torch.rand(filters) * 0.01 + 0.005
     bias_scale, output_scale = INPUT_SCALE * weight_scale, 0.02 * weight[0].numel() ** 0.5
     geometry = conv.stride, conv.padding, conv.dilation, conv.groups
     # Doubled, our weights fill eight bits and still give the same result.
-    factor = 2 if eight_bits else 1
+    factor = 1 if weights == "7-bit" else 2
     ours = factor * weight
     rest = factor * bias, *geometry, INPUT_ZERO_POINT, 0, bias_scale / factor
     rest += output_scale, OUTPUT_ZERO_POINT
@@ -71,9 +78,9 @@ def contestants(conv, x, functions, eight_bits):
     }
 
 
-def measure(conv, x, seconds, functions=False, eight_bits=True):
+def measure(conv, x, seconds, functions=False, weights="uniform"):
     warnings.filterwarnings("ignore", ".*quantize.*deprecated")
-    entrants = contestants(conv, x, functions, eight_bits)
+    entrants = contestants(conv, x, functions, weights)
     outputs = {name: to_levels(call()).int() for name, (call, to_levels) in entrants.items()}
     for name, output in outputs.items():
         if (output - outputs["onnxruntime"]).abs().max() > 1:
@@ -89,12 +96,15 @@ def torch_time(times, layout):
 def main():
     parser = layers.make_parser(__doc__)
     parser.add_argument(
-        "--weight-bits", type=int, choices=[7, 8], default=8, help="ours; the peers always get 7"
+        "--weights",
+        choices=["uniform", "normal", "7-bit"],
+        default="uniform",
+        help="the first two fill 8 bits for us; the peers always get 7",
     )
     args = parser.parse_args()
     peak, results = fma_peak(int8=True), []
     for run, conv, x in layers.selected_runs(args, transposed=False):
-        times, ratios = measure(conv, x, args.seconds, eight_bits=args.weight_bits == 8), []
+        times, ratios = measure(conv, x, args.seconds, weights=args.weights), []
         for layout in ("first", "last"):
             theirs = torch_time(times, layout)
             ratios += [theirs / times[layout], min(theirs, times["onnxruntime"]) / times[layout]]

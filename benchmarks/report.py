@@ -42,7 +42,8 @@ COMMANDS = {
     "random_training": "training.py --layers random.jsonl --every 4 --seconds 0.02 "
     "--max-multiplications 2e9",
     "int8": "int8_layers.py --batch 1 --seconds 0.03",
-    "int7": "int8_layers.py --batch 1 --threads 1 --seconds 0.03 --weight-bits 7",
+    "int7": "int8_layers.py --batch 1 --threads 1 --seconds 0.03 --weights 7-bit",
+    "int8_normal": "int8_layers.py --batch 1 --threads 1 --seconds 0.03 --weights normal",
     "random_int8": f"int8_layers.py {RANDOM} --batch 1 --seconds 0.02",
 }
 if not torch_im2col.cpu_capability().startswith("avx512"):

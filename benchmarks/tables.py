@@ -158,11 +158,18 @@ def page(data, commands):
                 families(
                     "int8",
                     "Channels first and last. The fastest is the better of "
-                    "`torch.ops.quantized` and ONNX Runtime. Our weights have 8 bits.\n"
-                    "Theirs have 7, since they saturate on more without VNNI.",
+                    "`torch.ops.quantized` and ONNX Runtime. Our weights fill 8 bits evenly,\n"
+                    "which is our worst case. Theirs have 7, since they saturate on more "
+                    "without VNNI.",
                     "int8",
                 ),
                 families("int8 on random layers", "As above, on one thread.", "random_int8"),
+                families(
+                    "int8 with normal weights",
+                    "The real layers on one thread. Our weights have 8 bits, and are drawn from a "
+                    "normal distribution and scaled for each filter.",
+                    "int8_normal",
+                ),
                 families(
                     "int8 with 7-bit weights",
                     "The real layers on one thread, with the weights that the peers get.",

@@ -63,6 +63,12 @@ def levels(dtype, *shape):
     return torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max + 1, shape, dtype=dtype)
 
 
+def trained_levels(dtype, *shape):
+    """Eight bits with few large values, as quantizing a trained weight gives."""
+    values = (torch.randn(shape) * torch.randn(shape).abs().sqrt() * 25).clamp(-128, 127).round()
+    return (values + 128 * (dtype == torch.uint8)).to(dtype)
+
+
 def int8_function(layout):
     return getattr(torch_im2col, f"quantized_conv{len(layout) - 2}d_{layout.lower()}")
 

@@ -7,7 +7,7 @@ import pickle
 
 import pytest
 import torch
-from reference import ops_run_by, snr_db
+from reference import ops_run_by, snr_db, trained_levels
 from torch import nn
 
 from torch_im2col import Conv2d, load_quantized, quantization_report, quantize, revert
@@ -55,6 +55,16 @@ def test_an_int8_layer_is_close_to_float_on_new_inputs(make, shape):
     assert (y.dtype, y.stride()) == (expected.dtype, expected.stride())
     assert 30 < snr_db(y, expected) < 60
     assert torch.equal(conv(x.transpose(0, -1).contiguous().transpose(0, -1)), y)
+
+
+@torch.no_grad()
+def test_loud_inputs_and_large_pairs_of_weights_give_the_exact_sum():
+    weight = trained_levels(torch.int8, 100, 256, 1).clamp(min=-127).float()
+    weight[:, :2] = 127
+    scales = {"int8_input_scale": torch.ones(256), "int8_input_zero_point": torch.zeros(256).byte()}
+    conv = load_quantized(nn.Conv1d(256, 100, 1, bias=False), {"weight": weight} | scales)
+    x = torch.randint(200, 256, (1, 256, 300)).float()
+    assert torch.equal(conv(x).double(), nn.functional.conv1d(x.double(), weight.double()))
 
 
 @torch.no_grad()

@@ -1,6 +1,7 @@
 """The int8 functions and modules, against their formula in exact arithmetic."""
 
 import copy
+import math
 import pickle
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reference import int8_formula, int8_function, levels
+from reference import int8_formula, int8_function, levels, trained_levels
 from torch import nn
 
 import torch_im2col
@@ -44,14 +45,15 @@ def convolutions(draw):
     lengths = [(k - 1) * d + 1 + n for k, d, n in zip(kernel, dilation, spare, strict=True)]
     torch.manual_seed(draw(st.integers(0, 1000)))
     x = draw(VIEWS)(levels(draw(DTYPES), draw(st.integers(1, 2)), groups * channels, *lengths))
-    weight = levels(draw(DTYPES), groups * filters, channels, *kernel)
+    fill = draw(st.sampled_from([levels, trained_levels]))
+    weight = fill(draw(DTYPES), groups * filters, channels, *kernel)
     if draw(st.booleans()):  # seven bits, which have kernels of their own on AVX2
         weight = weight // 2 + 64 * (weight.dtype == torch.uint8)
     weight = draw(VIEWS)(weight)
     bias = torch.randint(-9999, 9999, (len(weight),)).int() if draw(st.booleans()) else None
-    weight_zero_point = draw(
-        st.sampled_from([0, 127, zero_point(weight.dtype), levels(weight.dtype, len(weight))])
-    )
+    middle = 128 * (weight.dtype == torch.uint8)
+    others = zero_point(weight.dtype), levels(weight.dtype, len(weight))
+    weight_zero_point = draw(st.sampled_from([middle, 0, 127, *others]))
     scale = draw(st.sampled_from([1.0, 0.37, torch.rand(len(weight)) + 0.1]))
     geometry = stride, sizes([0, 0, 1, 4]), dilation, groups
     output_scale = 150 * weight[0].numel() ** 0.5
@@ -119,6 +121,22 @@ def test_few_channels_are_exact_with_any_taps_and_stride(channels, groups, taps,
     assert_a_module_equals_the_formula(inputs, weight, (stride, (1, 0), 1, groups))
 
 
+@pytest.mark.parametrize("weight_zero_point", [0, -7])
+@pytest.mark.parametrize(
+    ("channels", "kernel", "stride"),
+    [(3, (4, 4), 4), (3, (16, 16), 16), (3, (14, 14), 14), (5, (3, 4), (1, 6)), (3, (1, 8), 8)],
+)
+def test_patches_of_a_few_channels_are_exact(channels, kernel, stride, weight_zero_point):
+    x = levels(torch.uint8, 2, channels, 84, 96)
+    last = x.contiguous(memory_format=torch.channels_last)
+    crops = [t[..., 1:, 3:end] for t in (x, last) for end in (90, 3 + kernel[1])]
+    odd_planes = x[..., :17, :35].contiguous()
+    inputs = x, last, *crops, odd_planes, x[..., : kernel[0], :].contiguous(), x[:, :1].expand_as(x)
+    weight = levels(torch.int8, 40, channels, *kernel)
+    for w in (weight, weight.contiguous(memory_format=torch.channels_last)):
+        assert_a_module_equals_the_formula(inputs, w, (stride, (1, 0), 1, 1), weight_zero_point)
+
+
 @pytest.mark.parametrize(("groups", "multiplier"), [(16, 1), (300, 1), (70, 2), (23, 3), (5, 4)])
 @pytest.mark.parametrize(
     ("kernel", "geometry"),
@@ -177,6 +195,7 @@ def extremes(dtype, *shape):
     return torch.where(torch.rand(shape) < 0.5, limits.min, limits.max).to(dtype)
 
 
+@pytest.mark.parametrize("has_zero_points", [False, True])
 @pytest.mark.parametrize("fill", [levels, extremes])
 @pytest.mark.parametrize(
     ("kernel", "stride", "dilation"),
@@ -192,23 +211,29 @@ def extremes(dtype, *shape):
         ((1, 8), 4, 1),
     ],
 )
-def test_layers_that_are_large_enough_for_tiles_are_exact(fill, kernel, stride, dilation):
+def test_layers_that_are_large_enough_for_tiles_are_exact(
+    fill, has_zero_points, kernel, stride, dilation
+):
     x = fill(torch.uint8, 2, 2 * 67, 23, 41)
     inputs = x, x[:1, :, 3:15, :19].view(torch.int8)
     padding = [(taps - 1) // 2 * dilation for taps in kernel]
     weight = fill(torch.int8, 2 * 43, 67, *kernel)
-    assert_a_module_equals_the_formula(inputs, weight, (stride, padding, dilation, 2))
+    zero_points = fill(torch.int8, len(weight)) if has_zero_points else 0
+    assert_a_module_equals_the_formula(inputs, weight, (stride, padding, dilation, 2), zero_points)
 
 
-@pytest.mark.parametrize(
-    ("channels", "kernel"),
-    [(2741, (1, 3)), (2742, (1, 3)), (456, (3, 3)), (457, (3, 3)), (1827, (3, 3)), (1828, (3, 3))],
-)
-def test_the_largest_sums_are_exact_on_both_sides_of_a_tiles_limit(channels, kernel):
+@pytest.mark.parametrize("excess", [0, 1])
+@pytest.mark.parametrize("zero_point", [0, 127])
+@pytest.mark.parametrize(("shift", "kernel"), [(3, (1, 3)), (4, (3, 3)), (2, (3, 3))])
+def test_the_largest_sums_are_exact_on_both_sides_of_a_tiles_limit(
+    shift, kernel, zero_point, excess
+):
+    product = 255 * (128 + zero_point)
+    channels = 2 ** (31 - shift) // product // math.prod(kernel) + excess
     x = torch.full((1, channels, kernel[0] + 11, 26), 255).byte()
     weight = torch.full((16, channels, *kernel), -128).char()
-    bias = (torch.arange(16) + 255 * 128 * weight[0].numel()).int()
-    y = QuantizedConv2d(weight, bias, 1, 0, 1, 1, 0, 0, 1.0, 1.0, 0)(x)
+    bias = (torch.arange(16) + product * weight[0].numel()).int()
+    y = QuantizedConv2d(weight, bias, 1, 0, 1, 1, 0, zero_point, 1.0, 1.0, 0)(x)
     assert torch.equal(y, torch.arange(16).byte().view(1, 16, 1, 1).expand_as(y))
 
 
@@ -225,6 +250,25 @@ def test_one_pair_of_weights_past_seven_bits_does_not_saturate(dtype, last_pair)
     conv.weight[-1, -2:] = last_pair + zero_point
     conv.bias[-1] = -2 * 255 * last_pair
     assert conv(x).unique().tolist() == [9]
+
+
+@pytest.mark.parametrize("input_zero_point", [0, 250])
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((200, 70, 1), 1), ((9, 1100, 1), 1), ((24, 7, 3), 4), ((10, 2, 9), 1)]
+)
+def test_large_pairs_among_trained_weights_do_not_saturate(shape, groups, input_zero_point):
+    weight = trained_levels(torch.int8, *shape)
+    # Whole filters of them, which a sample of the weight misses, on both sides of the limit.
+    for number, pair in enumerate([(-128, -128), (127, 127), (1, 127), (2, 127), (-1, -128)]):
+        weight[1 + number, 0::2], weight[1 + number, 1::2] = pair
+    x = torch.full((1, shape[1] * groups, 333), 255).byte()
+    remainders = torch.arange(len(weight))
+    bias = (remainders - (255 - input_zero_point) * weight.sum((1, 2))).int()
+    rest = bias, 1, 0, 1, groups, input_zero_point, 0, 1.0, 1.0, 0
+    for y in (quantized_conv1d_ncl(x, weight, *rest), QuantizedConv1d(weight, *rest)(x)):
+        assert torch.equal(y, remainders.byte().view(1, -1, 1).expand_as(y))
+    inputs = [extremes(torch.uint8, 2, x.shape[1], 3, 111)]
+    assert_a_module_equals_the_formula(inputs, weight[:, :, None], (1, (0, 1), 1, groups))
 
 
 @pytest.mark.parametrize("filters", [9, 24, 40, 500])

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/reductions.h"
+#include "engine/weight_survey.h"
 
 namespace im2col {
 namespace {
@@ -63,26 +64,6 @@ bool reads_levels(const Problem& p) {
          (p.geometry.channels | in.image | in.y | in.x | reinterpret_cast<std::intptr_t>(in.data)) %
                  4 ==
              0;
-}
-
-// Whether all are within -64 to 64, as int8s. A weight with gaps in its memory is not read.
-bool has_small_weights(const Problem& p) {
-  const Geometry& g = p.geometry;
-  const View& w = p.weight;
-  const Index filters = g.groups * g.filters;
-  const Index span = (filters - 1) * w.image + (g.channels - 1) * w.channel +
-                     (g.y.kernel - 1) * w.y + (g.x.kernel - 1) * w.x + 1;
-  const std::uint8_t* levels = w.at<std::uint8_t>();
-  const std::uint8_t lowest = p.quantization->weight_signed ? -64 : 64;
-  bool small = span <= filters * g.depth();
-  constexpr Index kChunk = 1024;  // the loop over one vectorises
-  for (Index first = 0; small && first < span; first += kChunk) {
-    std::uint8_t largest = 0;
-    for (Index i = first; i < min(first + kChunk, span); ++i)
-      largest = std::max<std::uint8_t>(largest, levels[i] - lowest);
-    small = largest <= 128;
-  }
-  return small;
 }
 
 Layouts layouts_of(const Problem& p) {
@@ -189,6 +170,8 @@ Job make_job(Problem p, Request request, Index threads) {
     }
   }
   normalise(p);
+  if (p.input.dtype == Dtype::kByte && request.algorithm <= kIm2colAlgorithm)
+    fill_words_with_taps(p, machine().cpu);
   if (p.input.dtype == Dtype::kByte && suits_byte_stencil(g, machine().cpu)) split_multiplier(p);
   const Index channels = p.geometry.channels;
   const Layouts layouts = layouts_of(p);
@@ -241,10 +224,10 @@ void run_whole(const Convolution& c, Index threads, ThreadPool pool) {
   const Problem& p = c.problem;
   if (p.geometry.batch == 0) return;
   Request request = c.request;
-  if (p.input.dtype == Dtype::kByte && machine().small_weights != nullptr) {
-    const auto scan = [&] { return has_small_weights(p); };
-    request.small_weights =
-        c.forms ? c.forms->are_small(p.quantization->weight_signed, scan) : scan();
+  if (p.quantization != nullptr && machine().small_weights != nullptr &&
+      !suits_byte_stencil(p.geometry, machine().cpu)) {
+    const auto survey = [&] { return survey_weights(p); };
+    request.weights = c.forms ? c.forms->survey(p.quantization->weight_signed, survey) : survey();
   }
   for_each_job(p, request, threads, [&](Job& job) { run_job(job, c.forms.get(), pool); });
 }

@@ -14,7 +14,7 @@ struct Machine {
   const FloatKernels& floats;
   const Kernels& int8;
   const Kernels* bfloat16;       // null without a dot instruction
-  const Kernels* small_weights;  // faster, but exact only for 7-bit weights; may be null
+  const Kernels* small_weights;  // faster unless many pairs of weights are large; may be null
   Cpu cpu;
 };
 

@@ -57,9 +57,9 @@ class PackedForms {
 
   // Remembers what `scan` finds, for each way to read the bytes of an int8 weight.
   template <class Scan>
-  bool are_small(bool as_signed, Scan scan) {
+  WeightSurvey survey(bool as_signed, Scan scan) {
     const std::lock_guard lock(mutex_);
-    std::optional<bool>& known = are_small_[as_signed];
+    std::optional<WeightSurvey>& known = surveys_[as_signed];
     if (!known) known = scan();
     return *known;
   }
@@ -70,7 +70,7 @@ class PackedForms {
   using Key = std::array<Index, 23>;
   std::mutex mutex_;
   std::map<Key, Buffer> forms_;
-  std::optional<bool> are_small_[2];
+  std::optional<WeightSurvey> surveys_[2];
   std::atomic<Index> bytes_ = 0;
 };
 

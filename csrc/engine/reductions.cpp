@@ -115,6 +115,33 @@ void split_multiplier(Problem& p) {
   p.weight_group = p.weight.image;
 }
 
+void fill_words_with_taps(Problem& p, const Cpu& cpu) {
+  Geometry& g = p.geometry;
+  View &in = p.input, &w = p.weight;
+  const Index channels = g.channels, taps = g.x.kernel, step = g.x.stride * in.x;
+  // Fewer channels share words in the kernels, and shorter runs are slow to gather.
+  if (channels < 3 || taps < 4) return;
+  if (g.groups > 1 || g.x.padded() || g.x.dilation > 1 || g.x.stride < taps) return;
+  const auto saves_words = [&](Index new_channels, Index new_taps) {
+    return 8 * new_taps * ceil_div(new_channels, cpu.word_channels) <=
+           7 * taps * ceil_div(channels, cpu.word_channels);
+  };
+  const auto is_one_run = [&](const View& v) { return v.channel == 1 && v.x == channels; };
+  Axis x{.output = g.x.output};
+  if (is_one_run(in) && is_one_run(w) && saves_words(channels * taps, 1)) {
+    g.channels *= taps;
+  } else if (in.x == 1 && in.channel > 0 && in.channel % step == 0 && saves_words(taps, channels)) {
+    // Channels and taps change places.
+    g.channels = taps, x.kernel = channels, x.dilation = in.channel / step;
+    in.channel = 1;
+    std::swap(w.channel, w.x);
+  } else {
+    return;
+  }
+  x.input = x.output + (x.kernel - 1) * x.dilation;
+  g.x = x, in.x = step;
+}
+
 void drop_idle_taps(Problem& p) {
   for (const AxisOf of : {kY, kX}) {
     Axis& axis = p.geometry.*of.axis;

@@ -13,6 +13,10 @@ void normalise(Problem& problem);
 // Gives each filter of a depthwise layer a group of its own.
 void split_multiplier(Problem& problem);
 
+// Where a few int8 channels leave part of each word empty, and windows do not overlap along x,
+// makes the bytes that follow each other in a window its channels.
+void fill_words_with_taps(Problem& problem, const Cpu& cpu);
+
 // Leaves out the taps at either end of a kernel that only ever meet zero padding.
 void drop_idle_taps(Problem& problem);
 

@@ -26,6 +26,7 @@ Real* load_bias(const Job& job, char* scratch, Index first, Index count) {
   return bias;
 }
 
+class LargePairs;
 class Requantizer;
 
 // An epilogue that is light enough for a microkernel to run in its registers, with filters along
@@ -38,6 +39,7 @@ struct Finish {
   Real high = std::numeric_limits<Real>::infinity();
   // If set, integer sums are scaled to levels, and the results are bytes.
   const Requantizer* levels = nullptr;
+  const LargePairs* large_pairs = nullptr;  // the terms that integer sums still lack
 
   // On a register tile, whose first vector has this filter and offset.
   template <int kRows, int kVectors>

@@ -158,6 +158,7 @@ void multiply_tiles(const Product& p, Index first_row, Index tiles, Index prefet
                   kForm == Form::kLanewiseA ? (V)load(from + j * kLanes) : Math::broadcast(from);
               sums[i][j] = Math::multiply_add(element, v[j], sums[i][j]);
             });
+            if constexpr (kExact && kForm != Form::kPitchedB) Math::end_row(sums[i]);
           });
         }
       } while (a_depth != stop);

@@ -2,11 +2,10 @@
 //
 // dot(sum, a, b) adds to each lane the products of its kWordChannels integers. Those of b are
 // signed. Those of a are signed if kSignedInput, and below 256. If kDotTakesShorts, both may be any
-// int16.
+// int16. If kDotSaturates, each pair of b must add up to within -128 to 128.
 #pragma once
 
-#include "kernels/gemm.h"
-#include "kernels/levels.h"
+#include "kernels/large_pairs.h"
 
 namespace im2col {
 namespace {
@@ -38,6 +37,13 @@ struct Int8Math {
   IM2COL_INLINE static Bits add(Bits a, Bits b) { return (Bits)((Words)a + (Words)b); }
   IM2COL_INLINE static Vec to_reals(Bits sums) { return to_floats((Words)sums); }
 
+  // Where a multiply and its add are two instructions, gcc puts off the adds and spills.
+  template <int kVectors>
+  IM2COL_INLINE static void end_row(Bits (&sums)[kVectors]) {
+    if constexpr (kDotTakesShorts || kDotSaturates)
+      unroll<kVectors>([&](auto j) IM2COL_LAMBDA { compute_here(sums[j]); });
+  }
+
   template <int kRows, int kVectors>
   IM2COL_INLINE static void store_levels(const Finish& finish, const Bits (&sums)[kRows][kVectors],
                                          std::uint8_t* to, Index pitch, Index columns) {
@@ -60,9 +66,8 @@ struct FoldedInt8Math : Int8Math {
     return (Vec)(((Halves)low & 0xff) | (Halves)high << 8);
   }
   IM2COL_INLINE static Vec load_b(const float* row, int j) {
-    using Signed = std::int16_t __attribute__((vector_size(sizeof(Vec))));
     const auto both = (Halves)load(row + j / 2 * kLanes);
-    return (Vec)((Signed)(j % 2 ? both : both << 8) >> 8);
+    return (Vec)((SignedHalves)(j % 2 ? both : both << 8) >> 8);
   }
 };
 
@@ -71,8 +76,9 @@ struct Int8RowMath : Int8Math {
   IM2COL_INLINE static Bits multiply_add(Bits a, Bits b, Bits sum) { return dot(sum, b, a); }
 
   template <int kRows, int kVectors>
-  IM2COL_INLINE static void store_rows(const Finish& finish, const Bits (&sums)[kRows][kVectors],
+  IM2COL_INLINE static void store_rows(const Finish& finish, Bits (&sums)[kRows][kVectors],
                                        const Product& p, Index row, Index column) {
+    if constexpr (kDotSaturates) finish.large_pairs->add(sums, row, p.b + column);
     const Index pitch = p.c_pitch, columns = p.columns;
     const float* scales = finish.scale + row;
     if (finish.levels == nullptr) {

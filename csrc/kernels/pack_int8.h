@@ -18,18 +18,21 @@ Index term_of(const Job& job, Index tap, Index word) {
 }
 
 // Joins the channels of one word, for each filter. `bytes` has a row for every kRowBytes bytes of a
-// filter, and the channels are `step` bytes apart from byte `first` on.
+// filter, and the channels are `step` bytes apart from byte `first` on. `zero_points` may be null.
 template <int kRowBytes>
 IM2COL_INLINE void join_channels(const float* bytes, Index first, Index step, Index channels,
-                                 std::uint32_t flips, Index pitch, Index filters, float* to) {
+                                 std::uint32_t flips, const float* zero_points, Index pitch,
+                                 Index filters, float* to) {
   for (Index i = 0; i < filters; i += kLanes) {
+    const Bits zeros =
+        zero_points ? as_bits(load_first(zero_points + i, min(filters - i, kLanes))) : Bits{};
     Words word{};
     unroll<kWordChannels>([&](auto k) IM2COL_LAMBDA {
       if (k >= channels) return;
       const std::uint64_t byte = first + k * step;
       const Words row = (Words)load(bytes + byte / kRowBytes * pitch + i) ^ flips;
       const Bits level = (Bits)(row << static_cast<int>(24 - byte % kRowBytes * 8)) >> 24;
-      word |= ((Words)level & kChannelMask) << k * kChannelBits;
+      word |= ((Words)(level - zeros) & kChannelMask) << k * kChannelBits;
     });
     store(to + i, (Vec)word);
   }
@@ -44,6 +47,10 @@ void pack_levels(const Job& job, char* scratch, const Panel& panel, Index pitch)
   const Index rows = all_taps ? taps : 1, step = all_taps ? 1 : w.channel,
               chunk = kTransposedLevels / rows / 4 * 4;
   const std::uint32_t flips = job.quantization->weight_signed ? 0 : 0x80808080;
+  const float* zero_points =
+      kDotTakesShorts && job.algorithm.centres_weights
+          ? reinterpret_cast<const float*>(job.quantization->weight_zero_points) + panel.first
+          : nullptr;
   const Index word_pitch = term_of(job, 0, 1) * pitch;
   float* bytes = buffer(scratch, job.schedule.workspace.plain_weights);
   for (Index first = 0; first < job.tensor_channels; first += chunk) {
@@ -63,11 +70,11 @@ void pack_levels(const Job& job, char* scratch, const Panel& panel, Index pitch)
         float* to = panel.packed + term_of(job, tap + row, first / kWordChannels) * pitch;
         for (Index c = 0; c < channels; c += kWordChannels, to += word_pitch) {
           if (!in_words) {
-            join_channels<1>(bytes, c * rows + row, rows, channels - c, flips, pitch, panel.filters,
-                             to);
+            join_channels<1>(bytes, c * rows + row, rows, channels - c, flips, zero_points, pitch,
+                             panel.filters, to);
           } else if (rows > 1 || kWordChannels < 4) {
-            join_channels<4>(bytes, c * rows + row, rows, channels - c, flips, pitch, panel.filters,
-                             to);
+            join_channels<4>(bytes, c * rows + row, rows, channels - c, flips, zero_points, pitch,
+                             panel.filters, to);
           } else {
             for (Index i = 0; i < panel.filters; i += kLanes)
               store(to + i, (Vec)((Words)load(bytes + c / 4 * pitch + i) ^ flips));
@@ -116,16 +123,14 @@ float quantize_filter(const Job& job, Index filter, float* to, Index pitch) {
   return scale;
 }
 
-// The sum's terms once each word holds `word_taps` neighbouring taps. Calls body(term, the term
-// that its first tap had, taps), and returns how many there are.
+// Covers the `joined_depth` terms. Calls body(term, the term that its first tap had, taps).
 template <class Body>
-Index for_each_joined_term(const Job& job, Body body) {
+void for_each_joined_term(const Job& job, Body body) {
   const Index columns = job.geometry.x.kernel, step = job.algorithm.word_taps;
   Index term = 0;
   for (Index y = 0; y < job.geometry.y.kernel; ++y) {
     for (Index x = 0; x < columns; x += step) body(term++, y * columns + x, min(columns - x, step));
   }
-  return term;
 }
 
 // Moves into each of `count` words those that lie one, two or three steps on.
@@ -162,8 +167,10 @@ void pack_along_lanes(const Job& job, char* scratch, Index group, const Panel& p
       for (Index word = 0; word < g.channels; ++word) {
         const Bits zeros =
             lanewise ? as_bits(load(padding + first)) : Int8Math::broadcast(padding + word);
-        sum =
-            dot(sum, zeros, as_bits(load(panel.packed + term_of(job, tap, word) * pitch + first)));
+        const Bits weights = as_bits(load(panel.packed + term_of(job, tap, word) * pitch + first));
+        sum = kDotSaturates ? dot(dot(sum, zeros & kFirstOfEachPair, weights),
+                                  zeros & ~kFirstOfEachPair, weights)
+                            : dot(sum, zeros, weights);
       }
       store(padding_sums + tap * pitch + first, as_floats(sum));
     }
@@ -206,7 +213,8 @@ void pack_in_rows(const Job& job, char* scratch, Index group, const Panel& panel
   const Index row = int8_panel_rows(job.geometry);
   Panel part = panel;
   part.packed = buffer(scratch, s.workspace.matrix);
-  for (Index i = 0; i < min(s.slab_groups, job.geometry.groups - group); ++i) {
+  const Index groups = min(s.slab_groups, job.geometry.groups - group);
+  for (Index i = 0; i < groups; ++i) {
     for (Index done = 0; done < panel.filters; done += kPanelFloats) {
       const Index first = i * panel.filters + done;
       part.first = panel.first + first, part.filters = min(panel.filters - done, kPanelFloats);
@@ -214,6 +222,11 @@ void pack_in_rows(const Job& job, char* scratch, Index group, const Panel& panel
       copy_matrix({part.packed, 1, kPanelFloats}, {panel.packed + first * row, row, 1},
                   part.filters, row);
     }
+  }
+  if (kDotSaturates) {
+    LargePairs(job, panel)
+        .take_from(panel.packed, row, groups * panel.filters,
+                   joined_depth(job.geometry, job.algorithm));
   }
 }
 

@@ -1,6 +1,7 @@
 // The pipeline in int8. With x and w as the GEMM reads them, and n terms in the sum,
 //   sum((x - x0)(w - w0)) = sum(x w) - sum(x0 w) - w0 (sum(x) - n x0).
-// The second sum is made while packing. The third is one more GEMM, against ones.
+// The second sum is made while packing. The third is one more GEMM, against ones, unless packing
+// has subtracted w0.
 #pragma once
 
 #include "kernels/byte_stencil.h"
@@ -20,7 +21,7 @@ class QuantizedDriver : WordStaging {
   void stage(const Block& block) {
     stage_words(block);
     fill_window_offsets(job_, block, buffer<Index>(scratch_, w_.row_offsets));
-    if (q_.weight_zero_points != nullptr) sum_inputs(block);
+    if (weight_zero_points_ != nullptr) sum_inputs(block);
     if (job_.algorithm.word_taps == 1) pieces_ = {job_, block};
   }
 
@@ -42,8 +43,7 @@ class QuantizedDriver : WordStaging {
       static constexpr float kNoWeights[kPanelFloats] = {};
       weights = kNoWeights, p.depth = 1;
     }
-    const Finish finish =
-        make_finish(panel.first, panel.filters, panel.packed + s_.packed_panel - s_.panel_filters);
+    const Finish finish = make_finish(panel);
     p.finish = &finish;
     multiply_plain(job_, scratch_, panel, weights, p);
 
@@ -79,23 +79,22 @@ class QuantizedDriver : WordStaging {
   // Gives the product all the terms but the first as its addend.
   void start_sums(const Panel& panel, Product& p) const {
     const Index pitch = s_.panel_filters;
-    const float* padding_sums = sums_over_padding(job_, panel, job_.geometry.taps() - 1);
     const float* input_sums = buffer(scratch_, w_.input_sums);
-    const bool by_row = q_.weight_zero_points != nullptr || pieces_.pays();
+    const bool by_row = weight_zero_points_ != nullptr || pieces_.pays();
     const Index rows = by_row ? p.rows : 1;
     float* starts = buffer(scratch_, by_row ? w_.partial : w_.bias);
     p.addend = starts, p.addend_pitch = by_row * pitch;
     const std::uint32_t zero_point = dot_zero_point(q_);
     const std::uint32_t zeros_sum = zero_point * (job_.tensor_channels * job_.geometry.taps());
-    const float* biases = for_filters(q_.bias, panel.first, panel.filters, w_.bias);
+    Words biases[kPanelVectors];
+    load_starts(panel, biases);
     const float* weight_zeros =
-        for_filters(q_.weight_zero_points, panel.first, panel.filters, w_.shift);
+        for_filters(weight_zero_points_, panel.first, panel.filters, w_.shift);
     for (Index i = 0; i < panel.filters; i += kLanes) {
       const Words zero_points = (Words)load(weight_zeros + i);
-      const Words start =
-          (Words)load(biases + i) - (Words)load(padding_sums + i) + zero_points * zeros_sum;
+      const Words start = biases[i / kLanes] + zero_points * zeros_sum;
       for (Index row = 0; row < rows; ++row) {
-        const Words sum = q_.weight_zero_points == nullptr
+        const Words sum = weight_zero_points_ == nullptr
                               ? Words{}
                               : (Words)load(input_sums + row * pitch + lanewise_ * i);
         store(starts + row * pitch + i, (Vec)(start - zero_points * sum));
@@ -104,6 +103,8 @@ class QuantizedDriver : WordStaging {
   }
 
   const bool lanewise_ = s_.lanes == Lanes::kGroups;
+  const std::int32_t* weight_zero_points_ =
+      job_.algorithm.centres_weights ? nullptr : q_.weight_zero_points;
   PiecewiseSum pieces_;
 };
 

@@ -29,7 +29,9 @@ class QuantizedPositionDriver : WordStaging {
                                        : View{buffer(scratch_, w_.result), job_.output.dtype};
     for (Index group = 0; group < block.groups; ++group) {
       const Index row = group * panel.filters;
+      const LargePairs large_pairs = LargePairs(job_, panel, terms_).from_filter(row);
       Finish finish = finish_;
+      finish.large_pairs = &large_pairs;
       finish.scale += row;
       if (q_.of_floats) finish.shift += row;
       for (Index y = 0; y < lines.count; ++y) {

@@ -63,15 +63,11 @@ class QuantizedTileDriver : WordStaging {
     multiply_points(job_, scratch_, tiles_, block, panel, panel_kernels<Int8Math>(s_));
     tiles_.transform_outputs(block, panel);
 
-    const float* padding_sums = sums_over_padding(job_, panel, job_.geometry.taps() - 1);
-    const float* biases = for_filters(q_.bias, panel.first, panel.filters, w_.bias);
-    const Finish finish = make_finish(panel.first, panel.filters, padding_sums + s_.panel_filters);
+    const Finish finish = make_finish(panel);
     Finisher finisher{.shift = job_.algorithm.output_shift};
-    for (Index j = 0; j < panel.vectors(); ++j) {
-      finisher.starts[j] =
-          (Words)load(biases + j * kLanes) - (Words)load(padding_sums + j * kLanes);
+    load_starts(panel, finisher.starts);
+    for (Index j = 0; j < panel.vectors(); ++j)
       finisher.scales[j] = load(finish.scale + j * kLanes);
-    }
     q_.of_floats ? store_floats(block, panel, finisher, finish.shift)
                  : store_levels(block, panel, finisher, *finish.levels);
   }

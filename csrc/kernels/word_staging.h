@@ -15,12 +15,12 @@ class WordStaging {
         w_(s_.workspace),
         scratch_(scratch),
         terms_(buffer<Index>(scratch, w_.depth_offsets)),
-        depth_(job.geometry.depth()) {
+        depth_(joined_depth(job.geometry, job.algorithm)) {
     fill_input_offsets(job, terms_);
     if (job.algorithm.word_taps == 1) return;
     tap_step_ = terms_[1] - terms_[0];
-    depth_ = for_each_joined_term(
-        job, [&](Index term, Index first, Index) { terms_[term] = terms_[first]; });
+    for_each_joined_term(job,
+                         [&](Index term, Index first, Index) { terms_[term] = terms_[first]; });
   }
 
   void stage_words(const Block& block) {
@@ -42,6 +42,19 @@ class WordStaging {
     float* to = buffer(scratch_, offset);
     load_for_filters(job_, {.data = values, .channel = 1}, first, count, to);
     return to;
+  }
+
+  // With filters along the lanes: the bias, less what the input's zero points add to each sum.
+  void load_starts(const Panel& panel, Words (&starts)[kPanelVectors]) const {
+    const float* padding_sums = sums_over_padding(job_, panel, job_.geometry.taps() - 1);
+    const float* biases = for_filters(q_.bias, panel.first, panel.filters, w_.bias);
+    for (Index j = 0; j < panel.vectors(); ++j)
+      starts[j] = (Words)load(biases + j * kLanes) - (Words)load(padding_sums + j * kLanes);
+  }
+
+  Finish make_finish(const Panel& panel) const {
+    return make_finish(panel.first, panel.filters,
+                       panel.packed + s_.packed_panel - s_.panel_filters);
   }
 
   // From sums to outputs. `packed_scales` are those of a weight that packing has quantized.

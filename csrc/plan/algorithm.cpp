@@ -17,10 +17,11 @@ constexpr auto kErrorVariance = []<size_t... T>(std::index_sequence<T...>) {
   return std::array{error_variance(kTiles[T])...};
 }(std::make_index_sequence<kTileCount>{});
 
+template <Index kLargestWeight>
 constexpr auto kMaxExactTerms = []<size_t... T>(std::index_sequence<T...>) {
   return std::array{
-      std::integral_constant<Index, max_exact_terms(kTiles[T / kTileCount],
-                                                    kTiles[T % kTileCount])>::value...};
+      std::integral_constant<Index, max_exact_terms(kTiles[T / kTileCount], kTiles[T % kTileCount],
+                                                    kLargestWeight)>::value...};
 }(std::make_index_sequence<kTileCount * kTileCount>{});
 
 constexpr auto kOutputShift = []<size_t... T>(std::index_sequence<T...>) {
@@ -121,32 +122,13 @@ Algorithm with_blocks(Algorithm a, const Geometry& g, const Cpu& cpu, bool packs
   return a;
 }
 
-// Keeps the cheapest of the algorithms that it is offered.
-class Contest {
- public:
-  Contest(const Geometry& geometry, const Cpu& cpu, Request request)
-      : g_(geometry), cpu_(cpu), request_(request) {}
+struct Cheapest {
+  Algorithm algorithm;
+  double cycles = HUGE_VAL;
 
-  void offer(const Algorithm& tiles) {
-    for (bool packs_ahead : {true, false}) {
-      if (packs_ahead && tiles.sum == Sum::kDots) continue;
-      const Algorithm a = with_blocks(tiles, g_, cpu_, packs_ahead);
-      if (packs_ahead && !request_.frozen && packed_bytes(g_, a, cpu_) > kMaxLivePackedBytes)
-        continue;
-      const double cycles = estimate_cycles(g_, a, cpu_, request_);
-      if (cycles < best_cycles_) best_ = a, best_cycles_ = cycles;
-      if (!a.tiled() && (request_.frozen || a.taps_outermost))
-        return;  // only packing ahead serves these
-    }
+  void offer(const Algorithm& other, double other_cycles) {
+    if (other_cycles < cycles) algorithm = other, cycles = other_cycles;
   }
-  const Algorithm& winner() const { return best_; }
-
- private:
-  const Geometry& g_;
-  const Cpu& cpu_;
-  Request request_;
-  Algorithm best_;
-  double best_cycles_ = HUGE_VAL;
 };
 
 bool is_accurate_in_floats(int y_tile, int x_tile) {
@@ -199,16 +181,25 @@ Algorithm choose_byte_stencil(const Geometry& g, const Cpu& cpu) {
 }  // namespace
 
 Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
-  Contest contest(g, cpu, request);
-  offer_tiles(g, cpu, request.algorithm, is_accurate_in_floats,
-              [&](const Algorithm& a) { contest.offer(a); });
-  if (request.algorithm > kIm2colAlgorithm) return contest.winner();
+  Cheapest best;
+  const auto offer = [&](const Algorithm& tiles) {
+    for (bool packs_ahead : {true, false}) {
+      if (packs_ahead && tiles.sum == Sum::kDots) continue;
+      const Algorithm a = with_blocks(tiles, g, cpu, packs_ahead);
+      if (packs_ahead && !request.frozen && packed_bytes(g, a, cpu) > kMaxLivePackedBytes) continue;
+      best.offer(a, estimate_cycles(g, a, cpu, request));
+      if (!a.tiled() && (request.frozen || a.taps_outermost))
+        return;  // only packing ahead serves these
+    }
+  };
+  offer_tiles(g, cpu, request.algorithm, is_accurate_in_floats, offer);
+  if (request.algorithm > kIm2colAlgorithm) return best.algorithm;
   if (g.depthwise() && g.taps() <= kMaxStencilTaps) {
     return {.sum_block = g.taps(), .sum = Sum::kStencil, .packs_ahead = request.frozen};
   }
   if (request.bfloat16 && cpu.multiplies_bfloat16 && g.channels % 2 == 0 &&
       g.taps() <= kMaxBfloat16Taps) {
-    contest.offer({.sum = Sum::kBfloat16});
+    offer({.sum = Sum::kBfloat16});
   }
   // A packed weight is one stream, which memory delivers faster. But a narrow tile with few sums
   // takes only one line of it in each FMA's latency.
@@ -217,22 +208,20 @@ Algorithm choose_algorithm(const Geometry& g, const Cpu& cpu, Request request) {
   if ((!request.frozen || has_few_sums) && !g.transposed && g.positions() <= kMaxShortPositions &&
       g.positions() * g.depth() <= kMaxDotFloats) {
     if (request.frozen) return with_blocks({.sum = Sum::kDots}, g, cpu, false);
-    contest.offer({.sum = Sum::kDots});
+    offer({.sum = Sum::kDots});
   }
-  return contest.winner();
+  return best.algorithm;
 }
 
 Algorithm choose_gradient_algorithm(const Geometry& g, const Cpu& cpu, Index request) {
-  Algorithm best;
-  double best_cycles = HUGE_VAL;
+  Cheapest best;
   offer_tiles(g, cpu, request, is_accurate_in_floats, [&](const Algorithm& tiles) {
     Algorithm a = with_blocks(tiles, g, cpu, true);
     a.taps_outermost = false;
-    const double cycles = estimate_gradient_cycles(g, a, cpu);
-    if (cycles < best_cycles) best = a, best_cycles = cycles;
+    best.offer(a, estimate_gradient_cycles(g, a, cpu));
   });
-  best.sum_block = kSumBlock / 2;
-  return best;
+  best.algorithm.sum_block = kSumBlock / 2;
+  return best.algorithm;
 }
 
 Geometry in_words(const Geometry& geometry, Index word_channels) {
@@ -263,8 +252,7 @@ Algorithm choose_int8_algorithm(const Geometry& g, const Cpu& cpu, const Layouts
                                 Request request) {
   if (layouts.of_levels && g.depthwise() && suits_byte_stencil(g, cpu))
     return choose_byte_stencil(g, cpu);
-  Algorithm best;
-  double best_cycles = HUGE_VAL;
+  Cheapest best;
   const auto offer = [&](Algorithm a, Index word_channels) {
     const Geometry words = in_words(g, word_channels);
     a.sum = Sum::kInt8, a.word_channels = word_channels, a.packs_ahead = true;
@@ -274,32 +262,33 @@ Algorithm choose_int8_algorithm(const Geometry& g, const Cpu& cpu, const Layouts
         even_piece(a.tiled() ? words.channels * a.slices() : words.depth(), 2 * kSumBlock);
     a.output_shift = kOutputShift[a.y.tile] + kOutputShift[a.x.tile];
     if (a.tiled() && !request.frozen && packed_bytes(words, a, cpu) > kMaxLivePackedBytes) return;
-    const double cycles = estimate_int8_cycles(words, a, cpu, layouts, request);
-    if (cycles < best_cycles) best = a, best_cycles = cycles;
+    best.offer(a, estimate_int8_cycles(words, a, cpu, layouts, request));
   };
-  const auto offer_plain = [&](Index word_channels) {
-    // Zero points need sums of the inputs, which only one driver makes, and which spare taps spoil.
-    Algorithm a{.taps_outermost = true};
-    if (!request.weight_zero_points) {
+  const bool centres = request.weight_zero_points && cpu.multiplies_shorts;
+  const auto offer_plain = [&](Algorithm a, Index word_channels, bool lanes_take_filters) {
+    // Zero points that stay need sums of the inputs, which one driver makes, and spare taps spoil.
+    if (!request.weight_zero_points || a.centres_weights) {
       a.word_taps = clamp(word_channels / g.channels, 1, g.x.kernel);
-      offer({.word_taps = a.word_taps}, word_channels);
+      if (!a.folds_weights) offer(a, word_channels);
     }
-    offer(a, word_channels);
-    a.folds_weights = true;
-    if (word_channels == 2 && cpu.multiplies_shorts && g.filters > cpu.lanes)
-      offer(a, word_channels);
+    a.taps_outermost = true;
+    if (lanes_take_filters) offer(a, word_channels);
   };
   const auto is_exact = [&](int y_tile, int x_tile) {
-    return cpu.multiplies_shorts && !request.weight_zero_points && g.channels > 1 &&
-           g.depth() <= kMaxExactTerms[y_tile * kTileCount + x_tile];
+    const auto& limits = centres ? kMaxExactTerms<255> : kMaxExactTerms<128>;
+    return cpu.multiplies_shorts && g.channels > 1 &&
+           g.depth() <= limits[y_tile * kTileCount + x_tile];
   };
-  offer_tiles(in_words(g, cpu.word_channels), cpu, request.algorithm, is_exact,
-              [&](const Algorithm& a) {
-                if (a.tiled()) return offer(a, cpu.word_channels);
-                offer_plain(cpu.word_channels);
-                if (request.small_weights) offer_plain(4);
-              });
-  return best;
+  offer_tiles(in_words(g, cpu.word_channels), cpu, request.algorithm, is_exact, [&](Algorithm a) {
+    a.centres_weights = centres;
+    if (a.tiled()) return offer(a, cpu.word_channels);
+    offer_plain(a, cpu.word_channels, true);
+    if (cpu.multiplies_shorts && g.filters > cpu.lanes)
+      offer_plain({.folds_weights = true}, 2, true);
+    // With positions along the lanes, large pairs are multiplied apart.
+    if (request.weights.large_pairs_percent < 100) offer_plain({}, 4, request.weights.all_small);
+  });
+  return best.algorithm;
 }
 
 Index tile_count(const Axis& axis, const AxisTiling& t) {

@@ -57,10 +57,11 @@ struct Algorithm {
   Index block_rows = 0;         // MC, if a benchmark sets it; the schedule chooses otherwise
   bool taps_outermost = false;  // the plain sum runs over y, x, channel, and not channel, y, x
   Sum sum = Sum::kProducts;
-  Index word_channels = 1;     // int8: channels that a 32-bit word has room for
-  Index output_shift = 0;      // int8 tiles give their sums shifted left by so many bits
-  Index word_taps = 1;         // int8: neighbouring taps share a word, if the channels leave room
-  bool folds_weights = false;  // words of two are packed as bytes, and the GEMM widens them
+  Index word_channels = 1;       // int8: channels that a 32-bit word has room for
+  Index output_shift = 0;        // int8 tiles give their sums shifted left by so many bits
+  Index word_taps = 1;           // int8: neighbouring taps share a word, if the channels leave room
+  bool folds_weights = false;    // words of two are packed as bytes, and the GEMM widens them
+  bool centres_weights = false;  // words of two have room to subtract the zero points
   bool words_down = false;   // the byte stencil's taps that share a word lie in a column, not a row
   bool packs_ahead = false;  // the whole weight is packed first, and not a chunk at a time
 
@@ -92,6 +93,13 @@ constexpr Index kAutoAlgorithm = 0;
 constexpr Index kIm2colAlgorithm = 1;
 constexpr Index force_tiles(int y_tile, int x_tile) { return 1 + y_tile * kTileCount + x_tile; }
 
+// For an int8 dot product that adds each two products in 16 bits.
+struct WeightSurvey {
+  bool all_small = false;         // within -64 to 64, so that it cannot saturate
+  int large_pairs_percent = 100;  // that could make it. From a sample, so only a guide to speed.
+  bool operator==(const WeightSurvey&) const = default;
+};
+
 struct Request {
   Index algorithm = kAutoAlgorithm;
   bool frozen = false;      // packed weights outlive the call
@@ -99,7 +107,7 @@ struct Request {
   bool evicted = false;     // other layers push the packed weight out of the caches between calls
   bool drops_taps = false;  // then what is left of a filter is no longer one run of the weight
   bool weight_zero_points = false;  // int8: some are not zero
-  bool small_weights = false;       // int8: they suit the kernels for small weights
+  WeightSurvey weights;
   bool operator==(const Request&) const = default;
 };
 
@@ -116,6 +124,11 @@ Algorithm choose_gradient_algorithm(const Geometry& geometry, const Cpu& cpu, In
 
 // In int8 the GEMM's elements are 32-bit words of several channels. This counts those instead.
 Geometry in_words(const Geometry& geometry, Index word_channels);
+
+// The terms of such a sum, once each word holds `word_taps` neighbouring taps.
+IM2COL_INLINE Index joined_depth(const Geometry& words, const Algorithm& algorithm) {
+  return words.channels * words.y.kernel * ceil_div(words.x.kernel, algorithm.word_taps);
+}
 
 // Whether the byte stencil takes this layer, with a group for each filter.
 bool suits_byte_stencil(const Geometry& geometry, const Cpu& cpu);

@@ -45,6 +45,8 @@ constexpr double kGatheredLine = 3;
 // int8, in cycles for each vector of words, unless it says otherwise.
 constexpr double kShortDot = 0.75;       // a multiply and an add
 constexpr double kSmallWeightDot = 1.1;  // two multiplies and an add
+// In steps of the sum: a word whose two pairs are large, and looking for any.
+constexpr double kLargePairs = 6, kLargePairsOverhead = 2;
 constexpr double kIntegerTransformPoint = 2.5;
 constexpr double kPointOverheadSteps = 3;
 constexpr double kSpilledWords = 1.15;  // as kSpilledNarrowPanel
@@ -209,7 +211,7 @@ struct Int8Costs {
   Layouts layouts;
   Request request;
   double positions = static_cast<double>(g.positions()) * g.groups;
-  double depth = g.channels * g.y.kernel * ceil_div(g.x.kernel, a.word_taps);
+  double depth = joined_depth(g, a);
   double dot = a.word_channels == 2 ? kShortDot : cpu.word_channels == 2 ? kSmallWeightDot : kFma;
   double join = layouts.of_levels ? kJoinLevels : (g.shares_words ? a.word_channels : 1) * kConvert;
   double bytes =
@@ -270,8 +272,11 @@ struct Int8Costs {
   double with_position_lanes() const {
     const double columns = position_vectors(g, cpu);
     const bool spills = has_many_narrow_panels(g, cpu) && depth >= kL1PanelRows;
+    const double large =
+        a.word_channels > cpu.word_channels ? request.weights.large_pairs_percent / 100. : 0;
+    const double steps = depth * (1 + large * kLargePairs) + (large > 0) * kLargePairsOverhead;
     const double gemm =
-        columns * (depth * std::max(g.filters * dot, 1.) * (spills ? kSpilledWords : 1) *
+        columns * (steps * std::max(g.filters * dot, 1.) * (spills ? kSpilledWords : 1) *
                        (g.y.output * g.x.output <= cpu.lanes ? kLoneVector : 1) +
                    g.filters * kConvert);
     const Index bands =

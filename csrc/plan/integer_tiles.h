@@ -63,14 +63,14 @@ constexpr Index largest_gain(Tile y, Tile x, WinogradMatrices::Map map, bool of_
   return largest;
 }
 
-// The most terms, of a uint8 times an int8, that this pair of tiles sums exactly. It may be none.
-constexpr Index max_exact_terms(Tile y, Tile x) {
+// The most terms, of a uint8 times a weight, that this pair of tiles sums exactly. It may be none.
+constexpr Index max_exact_terms(Tile y, Tile x, Index largest_weight) {
   if (y.kind == TileKind::kDft || x.kind == TileKind::kDft ||
       255 * largest_gain(y, x, &WinogradMatrices::input, false) > INT16_MAX ||
-      128 * largest_gain(y, x, &WinogradMatrices::weight, true) > INT16_MAX) {
+      largest_weight * largest_gain(y, x, &WinogradMatrices::weight, true) > INT16_MAX) {
     return 0;
   }
-  return (INT32_MAX >> (output_shift(y) + output_shift(x))) / (255 * 128);
+  return (INT32_MAX >> (output_shift(y) + output_shift(x))) / (255 * largest_weight);
 }
 
 }  // namespace im2col

@@ -354,6 +354,9 @@ class Scheduler {
       const Index line = a_.sum == Sum::kStencil ? s_.x.block_tiles : staged.y;
       s_.result_pitch = odd_pitch((s_.y.block_tiles - 1) * line + s_.x.block_tiles);
       s_.packed_panel = s_.slab_groups * s_.panel_filters * packed_rows;
+      // Room for a list of large pairs, which at worst has all of them.
+      if (a_.word_channels > cpu_.word_channels)
+        s_.packed_panel += s_.slab_groups * s_.panel_filters * (2 * g_.depth() + 1) + kLineFloats;
       result_floats = s_.slab_groups * s_.panel_filters * s_.result_pitch;
       w.row_offsets = reserve(s_.panel_filters + g_.depth(), sizeof(Index));
     }

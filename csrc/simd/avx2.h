@@ -78,7 +78,7 @@ IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
 }
 #elif defined(IM2COL_SMALL_WEIGHTS)
 constexpr int kWordChannels = 4;
-// Each pair of products is summed in 16 bits, which hold it if b is within -64 to 64.
+// Each pair of products is summed in 16 bits.
 IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
   const __m256i pairs = _mm256_maddubs_epi16((__m256i)a, (__m256i)b);
   return (Bits)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
@@ -90,6 +90,11 @@ IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
 }
 #endif
 constexpr bool kDotTakesShorts = kWordChannels == 2;
+#ifdef IM2COL_SMALL_WEIGHTS
+constexpr bool kDotSaturates = true;
+#else
+constexpr bool kDotSaturates = false;
+#endif
 
 }  // namespace
 }  // namespace im2col

@@ -96,6 +96,7 @@ IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {
 }
 #endif
 constexpr bool kDotTakesShorts = kWordChannels == 2;
+constexpr bool kDotSaturates = false;
 
 }  // namespace
 }  // namespace im2col

@@ -17,6 +17,7 @@ IM2COL_INLINE Vec from_float16(Shorts v) { return vcvt_f32_f16((float16x4_t)v); 
 IM2COL_INLINE Shorts to_float16(Vec v) { return (Shorts)vcvt_f16_f32(v); }
 
 constexpr bool kDotTakesShorts = false;
+constexpr bool kDotSaturates = false;
 #ifdef __ARM_FEATURE_DOTPROD
 constexpr bool kSignedInput = true;
 constexpr int kWordChannels = 4;

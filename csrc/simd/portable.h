@@ -35,6 +35,7 @@ IM2COL_INLINE Shorts to_float16(Vec v) {
 
 constexpr bool kSignedInput = false;
 constexpr bool kDotTakesShorts = false;
+constexpr bool kDotSaturates = false;
 constexpr int kWordChannels = 2;
 // A product of a uint8 and an int8 just fits 16 bits.
 IM2COL_INLINE Bits dot(Bits sum, Bits a, Bits b) {

@@ -70,6 +70,13 @@ IM2COL_INLINE Vec loaded_once(Vec value) {
   return value;
 }
 
+// No instruction moves across this.
+IM2COL_INLINE void compute_here([[maybe_unused]] Bits& value) {
+#ifdef __x86_64__
+  asm volatile("" : "+v"(value));
+#endif
+}
+
 // Lane i of the result is lane kPick(i) of a and b laid end to end.
 template <auto kPick, class V>
 IM2COL_INLINE V shuffle(V a, V b) {

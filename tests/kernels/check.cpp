@@ -32,10 +32,13 @@ class Tensor {
                              : contiguous_strides(sizes);
     const Index count = sizes[0] * sizes[1] * sizes[2] * sizes[3];
     bytes_ = std::make_unique<char[]>(count * bytes_of(dtype));
-    // Bytes take seven bits, eight, or only their extremes.
-    const Index step = dtype == Dtype::kByte ? pick({9, 18, 300}) : 1;
-    for (Index i = 0; i < count; ++i)
+    // Bytes take seven bits, eight, or only their extremes. So do a few outliers among them.
+    const auto pick_step = [&] { return dtype == Dtype::kByte ? pick({9, 9, 18, 300}) : 1; };
+    const Index usual = pick_step(), rare = pick_step();
+    for (Index i = 0; i < count; ++i) {
+      const Index step = generator() % 16 == 0 ? rare : usual;
       set(i, static_cast<int>(clamp((static_cast<Index>(generator() % 15) - 7) * step, -128, 127)));
+    }
   }
 
   bool is_signed = true;  // how bytes are read

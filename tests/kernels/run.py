@@ -27,6 +27,8 @@ COMMON = [*FLAGS["COMMON"], "-Werror", f"-I{ROOT}/csrc"]
 NATIVE = tuple(
     isa for isa in _C.supported_instruction_sets() if isa.startswith(cpu_capability().split("_")[0])
 )
+if "avx2" in NATIVE:
+    NATIVE += ("avx2_small_weights",)
 SOURCES = [*ROOT.glob("csrc/plan/*.cpp"), *ROOT.glob("csrc/engine/*.cpp")]
 
 SANITIZERS = [
