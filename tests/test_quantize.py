@@ -78,6 +78,45 @@ def test_equalising_rescues_channels_of_very_different_sizes():
     assert snr_db(conv(x), expected) > one_scale + 6
 
 
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Conv1d(300, 40, 3, stride=2, padding=2, dilation=2), (2, 300, 900)),
+        (lambda: Conv2d(64, 48, (3, 2), padding=1, groups=2, layout="NHWC"), (30, 31, 64)),
+    ],
+)
+@torch.no_grad()
+def test_rounding_errors_cancel_on_correlated_inputs(make, shape):
+    conv = make()
+    conv.weight.normal_()[:, 0] = 20  # an outlier leaves the other weights few levels
+    conv.weight[:, 1] = 0
+    channel = shape.index(conv.in_channels)
+    mixture = torch.randn(5, conv.in_channels)
+
+    def correlated():
+        x = torch.randn(*shape[:channel], *shape[channel + 1 :], 5) @ mixture
+        return (x + 0.1 * torch.randn_like(x)).movedim(-1, channel).contiguous()
+
+    original = copy.deepcopy(conv)
+    quantize(conv, [correlated() for _ in range(4)], include=conv)
+    # Whole levels of input, so that all the error is the weight's.
+    step = conv.int8_input_scale.view(-1, *[1] * (len(shape) - 1 - channel))
+    x = (correlated() / step).round().clamp(-100, 100) * step
+    expected, nudged = original(x), conv(x)
+    assert not conv.int8_weight_nudges.view_as(conv.weight)[:, 1].any()
+    conv.int8_weight_nudges.zero_()
+    assert snr_db(nudged, expected) > snr_db(conv(x), expected) + 6
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e25])
+@torch.no_grad()
+def test_inputs_whose_squares_leave_float32_are_quantized_as_well(size):
+    conv, x = nn.Conv1d(40, 8, 3, bias=False), torch.randn(1, 40, 300)
+    expected = conv(x)
+    quantize(conv, [x * size for x in inputs(1, 40, 300)], include=conv)
+    assert snr_db(conv(x * size) / size, expected) > 30
+
+
 def test_the_report_says_what_was_decided_and_why():
     model = quantize(wide_model(), inputs(1, 1, 400), exclude="4", include="2")
     report = quantization_report(model)
@@ -179,6 +218,25 @@ def test_the_result_can_be_saved_copied_compiled_and_exported(tmp_path):
     tail, x = model[2:], model[:2](x)
     for variant in (torch.compile(tail, fullgraph=True), torch.export.export(tail, (x,)).module()):
         assert torch.equal(variant(x), tail(x))
+
+
+@torch.no_grad()
+def test_a_state_dict_without_nudges_rounds_to_the_nearest_levels():
+    conv, x = quantize(nn.Conv1d(32, 8, 3), inputs(1, 32, 99), include="*"), torch.rand(1, 32, 99)
+    state = conv.state_dict()
+    assert state.pop("int8_weight_nudges").any()
+    loaded = load_quantized(nn.Conv1d(32, 8, 3), state)
+    assert not torch.equal(loaded(x), conv(x))
+    conv.load_state_dict(state)
+    assert torch.equal(loaded(x), conv(x))
+    assert "int8_weight_nudges" not in state
+
+
+def test_nudges_of_the_wrong_shape_are_named():
+    conv = quantize(nn.Conv1d(32, 8, 3), inputs(1, 32, 99), include="*")
+    conv.int8_weight_nudges = conv.int8_weight_nudges[:, 1:]
+    with pytest.raises(RuntimeError, match=r"weight_nudges must have .* \[8, 96\]"):
+        conv(torch.randn(1, 32, 9))
 
 
 def test_a_state_dict_that_does_not_fit_changes_nothing():

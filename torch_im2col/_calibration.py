@@ -1,12 +1,14 @@
-"""Watches one convolution on calibration data: its input's range, then its error in int8.
+"""Watches one convolution on calibration data: its input's statistics, then its error in int8.
 
 Errors are measured out of sample. The data is split into two folds, and each is quantized with the
-other's range, so that the cost of saturating on new inputs shows.
+other's statistics, so that what new inputs would cost shows.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -15,6 +17,7 @@ from . import _ops, _quantized_ops
 from ._arguments import Settings
 from ._extension import _C
 from ._modules import Routed
+from ._rounding import Correlations, sample_windows, weight_nudges
 
 # How much of the difference between channels moves from the input into the weight, and how far
 # past its calibrated range an input may go before it saturates.
@@ -22,7 +25,7 @@ _RECIPES = list(itertools.product((None, 0.5, 0.75), (1.2, 1.7, 2.5)))
 # A channel that calibration left nearly silent may still wake up, so it keeps this much range.
 _MIN_RANGE = 0.05
 
-type InputQuantization = tuple[Tensor, Tensor]
+type Int8Buffers = tuple[Tensor, Tensor, Tensor]
 
 
 def energy(x: Tensor) -> float:
@@ -42,7 +45,7 @@ def share(noise: float, signal: float) -> float:
 
 def _input_quantization(
     extremes: Tensor, module: Routed, strength: float | None, headroom: float
-) -> InputQuantization:
+) -> tuple[Tensor, Tensor]:
     """A scale and a zero point for each channel. The op moves the scales into the weight."""
     below, above = extremes.double().maximum(_MIN_RANGE * extremes.amax(1, True)).clamp(min=0)
     span = (below + above).clamp(min=1e-30)
@@ -65,8 +68,12 @@ class Observer:
         self.obstacle: str | None = "it did not run on our kernels during calibration"
         # None: the calibration has one input, whose two halves are the folds.
         self.fold: int | None = None
-        self.step: Callable[[Tensor, Tensor, Tensor | None, Settings], Tensor] = self.note_range
+        self.step: Callable[[Tensor, Tensor, Tensor | None, Settings], Tensor] = (
+            self.note_statistics
+        )
         self._extremes: dict[int, Tensor] = {}
+        self._correlations: dict[int, Correlations] = {}
+        self._nudges: dict[tuple[int, float | None], Tensor] = {}
         self._int8_time = self._signal = 0.0
         self._noises = [0.0] * len(_RECIPES)
         self.multiplications = 0
@@ -80,15 +87,18 @@ class Observer:
     ) -> Tensor:
         return _ops.conv(input, weight, bias, s)
 
-    def note_range(self, input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings) -> Tensor:
+    def note_statistics(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None, s: Settings
+    ) -> Tensor:
         output = self.run_in_float(input, weight, bias, s)
         self.obstacle = self._find_obstacle(input, weight)
         if self.obstacle is not None:
             self.step = self.run_in_float
             return output
-        rows = input.movedim(s.channel_dim, 0).flatten(1)
-        folds = dict(enumerate(rows.chunk(2, 1))) if self.fold is None else {self.fold: rows}
-        for fold, part in folds.items():
+        for fold, part in self._by_fold(sample_windows(input, weight, s)):
+            new, old = Correlations.of(part), self._correlations.get(fold)
+            self._correlations[fold] = new if old is None else old + new
+        for fold, part in self._by_fold(input.movedim(s.channel_dim, 0).flatten(1)):
             extremes = torch.stack([-part.amin(1), part.amax(1)])
             self._extremes[fold] = extremes.maximum(self._extremes.get(fold, extremes))
         work = output.numel() * weight[0].numel()
@@ -128,10 +138,18 @@ class Observer:
             return "its sums could pass int32"
         return None
 
-    def _held_out(self, recipe: tuple[float | None, float]) -> InputQuantization:
+    def _by_fold(self, rows: Tensor) -> Iterable[tuple[int, Tensor]]:
+        return enumerate(rows.chunk(2, 1)) if self.fold is None else [(self.fold, rows)]
+
+    def _held_out(self, recipe: tuple[float | None, float]) -> Int8Buffers:
         other = 1 - (1 if self.fold is None else self.fold)
         extremes = self._extremes.get(other, next(iter(self._extremes.values())))
-        return _input_quantization(extremes, self._module, *recipe)
+        scale, zero_point = _input_quantization(extremes, self._module, *recipe)
+        key = other, recipe[0]  # headroom scales all channels alike
+        if key not in self._nudges:
+            correlations = self._correlations.get(other, next(iter(self._correlations.values())))
+            self._nudges[key] = weight_nudges(self._module.weight, scale, correlations)
+        return scale, zero_point, self._nudges[key]
 
     def _best_recipe(self) -> tuple[float | None, float]:
         return _RECIPES[self._noises.index(min(self._noises))]
@@ -149,7 +167,9 @@ class Observer:
     def snr_db(self) -> float:
         return decibels(share(min(self._noises), self._signal))
 
-    def input_quantization(self) -> InputQuantization:
-        """The best recipe, on the range of all the data."""
+    def int8_buffers(self) -> Int8Buffers:
+        """The best recipe, on the statistics of all the data."""
         extremes = torch.stack(list(self._extremes.values())).amax(0)
-        return _input_quantization(extremes, self._module, *self._best_recipe())
+        scale, zero_point = _input_quantization(extremes, self._module, *self._best_recipe())
+        correlations = functools.reduce(operator.add, self._correlations.values())
+        return scale, zero_point, weight_nudges(self._module.weight, scale, correlations)

@@ -23,8 +23,9 @@ from ._arguments import (
 from ._packing import pack_settings
 from ._snapshot import HoldsSnapshot
 
-# The buffers that make a layer run in int8. Saved state_dicts hold these names.
-INT8_BUFFERS = "int8_input_scale", "int8_input_zero_point"
+# The buffers that make a layer run in int8. Saved state_dicts hold these names, though they may
+# lack the last.
+INT8_BUFFERS = "int8_input_scale", "int8_input_zero_point", "int8_weight_nudges"
 
 
 def _settings(
@@ -63,6 +64,14 @@ class Routed(HoldsSnapshot, _ConvNd):
             "torch_im2col.revert(model) first, or use torch.export or torch.jit.trace"
         )
 
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        scale, _, nudges = INT8_BUFFERS
+        if nudges in self._buffers and prefix + scale in state_dict:
+            state_dict.setdefault(prefix + nudges, torch.zeros_like(getattr(self, nudges)))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def _conv_forward(
         self,
         input: Tensor,
@@ -93,7 +102,7 @@ class Routed(HoldsSnapshot, _ConvNd):
             if is_autocast_enabled("cpu") and packed is not None:
                 weight, key = snapshot.for_autocast(weight)
         if INT8_BUFFERS[0] in self._buffers:
-            quantization = [getattr(self, name) for name in INT8_BUFFERS]
+            quantization = [self._buffers.get(name) for name in INT8_BUFFERS]
             return _quantized_ops.conv_in_int8(input, weight, bias, quantization, settings, key)
         if packed is None:
             return _ops.conv(input, weight, bias, settings, key)

@@ -52,7 +52,7 @@ def _matching(model: nn.Module, option: str, entries: Iterable[str | nn.Module])
     return selected
 
 
-def _set_input_quantization(layer: nn.Module, tensors: Iterable[Tensor]) -> None:
+def _set_int8_buffers(layer: nn.Module, tensors: Iterable[Tensor]) -> None:
     for name in INT8_BUFFERS:
         layer._buffers.pop(name, None)
     for name, tensor in zip(INT8_BUFFERS, tensors, strict=False):
@@ -99,7 +99,7 @@ def quantize[Model: nn.Module](
     decisions, chosen = select(model, layers, inputs, excluded, included, min_snr_db)
     freeze(model, algorithm=algorithm, fast_math=fast_math)
     for name, layer in layers.items():
-        _set_input_quantization(layer, chosen.get(name, ()))
+        _set_int8_buffers(layer, chosen.get(name, ()))
         layer._im2col_decision = astuple(decisions[name])
     return model
 
@@ -155,8 +155,12 @@ def load_quantized[Model: nn.Module](model: Model, state_dict: Mapping[str, Any]
 
 
 def _prepared_to_load(layer: Any, name: str, state_dict: Mapping[str, Any]) -> Any:
-    int8 = any(f"{name}.{buffer}".lstrip(".") in state_dict for buffer in INT8_BUFFERS)
+    *has_input_buffers, has_nudges = (
+        f"{name}.{buffer}".lstrip(".") in state_dict for buffer in INT8_BUFFERS
+    )
+    int8 = any(has_input_buffers)
     scale = torch.ones(layer.in_channels, dtype=torch.float32, device=layer.weight.device)
-    _set_input_quantization(layer, (scale, scale.byte()) if int8 else ())
+    nudges = scale.new_zeros(layer.weight.flatten(1).shape, dtype=torch.int8)
+    _set_int8_buffers(layer, (scale, scale.byte(), nudges)[: 2 + has_nudges] if int8 else ())
     layer._im2col_decision = int8, "loaded"
     return layer

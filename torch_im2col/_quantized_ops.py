@@ -88,7 +88,7 @@ def conv_in_int8(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    input_quantization: Sequence[Tensor],
+    int8_buffers: Sequence[Tensor | None],
     s: Settings,
     snapshot: Tensor | None,
 ) -> Tensor:
@@ -98,7 +98,8 @@ def conv_in_int8(
     if forward_ad._current_level >= 0:
         raise RuntimeError(_autograd.NO_INT8_GRADIENT)
     snapshot = None if torch.compiler.is_exporting() else snapshot
-    return _conv_in_int8(input, weight, bias, *input_quantization, *s[:9], snapshot)
+    scale, zero_point, nudges = int8_buffers
+    return _conv_in_int8(input, weight, bias, scale, zero_point, *s[:9], snapshot, nudges)
 
 
 def _fake_quantized_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:

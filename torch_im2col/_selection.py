@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 from tqdm import tqdm
 
-from ._calibration import InputQuantization, Observer, decibels, energy, share
+from ._calibration import Int8Buffers, Observer, decibels, energy, share
 from ._conversion import convert, revert
 from ._modules import Routed
 from ._restoring import copy_input, restored
@@ -176,12 +176,12 @@ def select(
     excluded: Collection[nn.Module],
     included: Collection[nn.Module],
     min_snr_db: float,
-) -> tuple[dict[str, Decision], dict[str, InputQuantization]]:
-    """A decision for each layer, and the input quantization of those that go to int8."""
+) -> tuple[dict[str, Decision], dict[str, Int8Buffers]]:
+    """A decision for each layer, and the buffers of those that go to int8."""
     decisions: dict[str, Decision] = {}
     with _observed(model, layers) as observers:
         trials = _Trials(model, inputs, observers)
-        trials.run_all("Calibrating ranges")
+        trials.run_all("Calibrating")
         for name, observer in observers.items():
             observer.step = observer.run_in_float
             if layers[name] in excluded:
@@ -208,4 +208,4 @@ def select(
         for name, observer in measured.items():
             in_int8 = name in kept or name in forced
             decisions[name] = Decision(in_int8, reasons[name], observer.snr_db, observer.speed_up)
-        return decisions, {name: observers[name].input_quantization() for name in kept + forced}
+        return decisions, {name: observers[name].int8_buffers() for name in kept + forced}

@@ -57,7 +57,7 @@ def give_version_counters(modules: Iterable[nn.Module]) -> None:
     have to pack them on every call."""
     copies: dict[Tensor, Tensor] = {}
     with torch.inference_mode(False):
-        for module, name in itertools.product(modules, ("weight", "bias")):
+        for module, name in itertools.product(modules, ("weight", "bias", "int8_weight_nudges")):
             home: dict[str, Any] = (
                 module._buffers if name in module._buffers else module._parameters
             )

@@ -50,6 +50,9 @@ struct Quantization {
   // For floats, by input channel: level = round(x * multiplier) + zero point, as a uint8.
   const float* input_multipliers = nullptr;
   const float* input_zero_points = nullptr;
+  // Levels away from zero that a weight moves once it is rounded: a row for each filter, or no
+  // data.
+  View weight_nudges;
 
   // For bytes. The arrays have a value for each filter.
   bool input_signed = false;

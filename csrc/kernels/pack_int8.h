@@ -85,7 +85,7 @@ void pack_levels(const Job& job, char* scratch, const Panel& panel, Index pitch)
   }
 }
 
-// Writes one filter's column of the panel. `level(offset, channel)` gives a weight as an int8.
+// Writes one filter's column of the panel. `level(offset, channel, tap)` gives a weight as an int8.
 template <class Level>
 IM2COL_INLINE void pack_filter(const Job& job, float* to, Index pitch, Level level) {
   const Geometry& g = job.geometry;
@@ -96,7 +96,8 @@ IM2COL_INLINE void pack_filter(const Job& job, float* to, Index pitch, Level lev
     for (Index c = 0; c < channels; c += kWordChannels) {
       std::uint32_t word = 0;
       for (Index i = 0; i < min(channels - c, kWordChannels); ++i)
-        word |= (level(offset + (c + i) * w.channel, c + i) & kChannelMask) << i * kChannelBits;
+        word |= (level(offset + (c + i) * w.channel, c + i, tap) & kChannelMask)
+                << i * kChannelBits;
       to[term_of(job, tap, c / kWordChannels) * pitch] = as_float(word);
     }
   }
@@ -108,7 +109,7 @@ float quantize_filter(const Job& job, Index filter, float* to, Index pitch) {
   const float* multipliers =
       job.quantization->input_multipliers + filter / job.geometry.filters * job.tensor_channels;
   float largest = 0, poison = 0;
-  pack_filter(job, to, pitch, [&](Index offset, Index channel) {
+  pack_filter(job, to, pitch, [&](Index offset, Index channel, Index) {
     const float size = __builtin_fabsf(weights[offset] / multipliers[channel]);
     largest = size > largest ? size : largest;
     poison += size * 0;
@@ -116,9 +117,16 @@ float quantize_filter(const Job& job, Index filter, float* to, Index pitch) {
   });
   const float scale = largest / 127 + poison;
   if (!(scale > 0)) return scale;
-  pack_filter(job, to, pitch, [&](Index offset, Index channel) {
-    return round_to_integer(
-        bounded(splat(weights[offset] / multipliers[channel] / scale), -127, 127))[0];
+  const View& nudges = job.quantization->weight_nudges;
+  pack_filter(job, to, pitch, [&](Index offset, Index channel, Index tap) {
+    const float exact = weights[offset] / multipliers[channel] / scale;
+    Index level = round_to_integer(bounded(splat(exact), -127, 127))[0];
+    if (nudges.data != nullptr) {
+      const Index term = channel * job.geometry.taps() + tap;
+      level += ((exact > 0) - (exact < 0)) *
+               *nudges.at<std::int8_t>(filter * nudges.image + term * nudges.x);
+    }
+    return static_cast<std::int32_t>(clamp(level, -127, 127));
   });
   return scale;
 }

@@ -68,10 +68,10 @@ struct SnapshotKey {
 
 // Marks the request as frozen, unless it returns null.
 std::shared_ptr<PackedForms> packed_forms(const Tensor& key, const Tensor& weight,
-                                          Request& request) {
+                                          const OptionalTensor& nudges, Request& request) {
   const auto [number, evicted] = read_bytes<SnapshotKey>(key, "snapshot");
   const auto snapshot = Snapshot::find(number);
-  auto forms = snapshot ? snapshot->forms_for(weight) : nullptr;
+  auto forms = snapshot ? snapshot->forms_for(weight, nudges) : nullptr;
   request.frozen = forms != nullptr, request.evicted = request.frozen && evicted;
   return forms;
 }
@@ -164,7 +164,7 @@ Prepared Call::prepare(Request request, const OptionalTensor& snapshot, const De
     problem.residual = {addend->const_data_ptr(), dtype};
   }
 
-  auto forms = snapshot ? packed_forms(*snapshot, weight_, request) : nullptr;
+  auto forms = snapshot ? packed_forms(*snapshot, weight_, weight_nudges, request) : nullptr;
   return {{problem, request, std::move(forms)}, std::move(output), std::move(addend)};
 }
 

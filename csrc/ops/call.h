@@ -66,6 +66,7 @@ class Call {
   Prepared prepare(Request request, const OptionalTensor& snapshot, const Destination& to);
 
   Problem problem;
+  OptionalTensor weight_nudges;  // a packed weight is stale once they change too
 
  private:
   const Tensor& input_;

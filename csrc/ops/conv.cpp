@@ -89,14 +89,16 @@ std::tuple<OptionalTensor, OptionalTensor, OptionalTensor> conv_backward_eager(
 Tensor conv_in_int8(Tensor input, Tensor weight, OptionalTensor bias, Tensor input_scale,
                     Tensor input_zero_point, List stride, List padding, List dilation, Index groups,
                     Index padding_mode, bool channels_last, Index activation, double alpha,
-                    double beta, OptionalTensor snapshot) {
+                    double beta, OptionalTensor snapshot, OptionalTensor weight_nudges) {
   Call call(input, weight, bias,
             {{}, {}, {}, stride, padding, dilation, groups, padding_mode, channels_last});
   set_up_floats(call.problem, input, weight, bias, activation, alpha, beta);
   require(call.problem.input.dtype == Dtype::kFloat32, "input must have dtype float32, got ",
           input.scalar_type());
-  const QuantizationParameters parameters(call.problem, input_scale, input_zero_point);
+  const QuantizationParameters parameters(call.problem, input_scale, input_zero_point,
+                                          weight_nudges);
   call.problem.quantization = parameters.get();
+  call.weight_nudges = std::move(weight_nudges);
   return call.run({}, snapshot);
 }
 
@@ -162,9 +164,9 @@ STABLE_TORCH_LIBRARY(torch_im2col, library) {
   library.def(
       "_conv_backward_eager(Tensor gradient, Tensor input, Tensor weight, Tensor settings, bool "
       "of_input, bool of_weight, bool of_bias) -> (Tensor?, Tensor?, Tensor?)");
-  library.def(
-      "conv_in_int8(" IM2COL_TENSORS
-      "Tensor input_scale, Tensor input_zero_point, " IM2COL_SIZES IM2COL_OPTIONS IM2COL_END);
+  library.def("conv_in_int8(" IM2COL_TENSORS
+              "Tensor input_scale, Tensor input_zero_point, " IM2COL_SIZES IM2COL_OPTIONS
+              "Tensor? snapshot=None, Tensor? weight_nudges=None) -> Tensor");
   library.def("quantized_conv(" IM2COL_TENSORS IM2COL_NUMBERS IM2COL_SIZES
               "bool channels_last, float low, float high, " IM2COL_END);
   library.def("_quantized_conv_eager(" IM2COL_TENSORS IM2COL_NUMBERS

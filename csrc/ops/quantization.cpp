@@ -134,7 +134,8 @@ QuantizationParameters::QuantizationParameters(const Problem& problem, const Ten
 }
 
 QuantizationParameters::QuantizationParameters(const Problem& problem, const Tensor& input_scale,
-                                               const Tensor& input_zero_point) {
+                                               const Tensor& input_zero_point,
+                                               const OptionalTensor& weight_nudges) {
   const Geometry& g = problem.geometry;
   require(g.channels > 0 && g.depth() <= INT32_MAX / (255 * 127), "weight has ", g.depth(),
           " terms in each sum, which int32 cannot hold, or none");
@@ -146,6 +147,16 @@ QuantizationParameters::QuantizationParameters(const Problem& problem, const Ten
         .input_multipliers = scales_.data(),
         .input_zero_points = input_zero_points_.data(),
         .fingerprint = hash(scales_) * 3 + hash(input_zero_points_)};
+  if (!weight_nudges) return;
+  const Tensor& nudges = *weight_nudges;
+  const Index shape[] = {g.groups * g.filters, g.depth()};
+  require(nudges.scalar_type() == ScalarType::Char && std::ranges::equal(nudges.sizes(), shape),
+          "weight_nudges must have dtype int8 and shape ", Sizes(shape), ", got ",
+          nudges.scalar_type(), " and ", as_span(nudges.sizes()));
+  q_.weight_nudges = {.data = data_of(nudges, "weight_nudges"),
+                      .dtype = Dtype::kByte,
+                      .image = nudges.stride(0),
+                      .x = nudges.stride(1)};
 }
 
 // No input may take a sum past int32. The weights are only read if their count cannot settle it.

@@ -20,7 +20,7 @@ class QuantizationParameters {
                          const std::optional<Tensor>& bias, const Int8Arguments& numbers);
   // For float tensors, with values for each input channel.
   QuantizationParameters(const Problem& problem, const Tensor& input_scale,
-                         const Tensor& input_zero_point);
+                         const Tensor& input_zero_point, const OptionalTensor& weight_nudges);
   QuantizationParameters(const QuantizationParameters&) = delete;
 
   const Quantization* get() const { return &q_; }

@@ -28,6 +28,11 @@ Result call_aten(const char* name, const Tensor& tensor) {
   return torch::stable::detail::to<Result>(stack[0]);
 }
 
+std::optional<Index> version_of(const Tensor& tensor) {
+  if (call_aten<bool>("aten::is_inference", tensor)) return std::nullopt;
+  return call_aten<Index>("aten::_version", tensor);
+}
+
 // A second tensor on the same memory, which `weight.data = ...` cannot redirect.
 Tensor alias_of(const Tensor& t) {
   AtenTensorHandle alias;
@@ -62,16 +67,25 @@ Index Snapshot::packed_bytes() {
   return state_ ? state_->forms.bytes() : 0;
 }
 
-std::shared_ptr<PackedForms> Snapshot::forms_for(const Tensor& weight) {
-  if (call_aten<bool>("aten::is_inference", weight)) return nullptr;
-  const Index version = call_aten<Index>("aten::_version", weight);
+bool Snapshot::Source::matches(const Tensor& tensor, Index its_version) const {
+  return version == its_version && data == tensor.const_data_ptr() &&
+         std::ranges::equal(alias.sizes(), tensor.sizes()) &&
+         std::ranges::equal(alias.strides(), tensor.strides());
+}
+
+std::shared_ptr<PackedForms> Snapshot::forms_for(const Tensor& weight,
+                                                 const std::optional<Tensor>& nudges) {
+  const std::optional<Index> version = version_of(weight),
+                             nudges_version = nudges ? version_of(*nudges) : 0;
+  if (!version || !nudges_version) return nullptr;
   std::shared_ptr<State> stale;  // freed after the lock, since freeing a tensor may take the GIL
   const std::lock_guard lock(mutex_);
-  if (!state_ || state_->data != weight.const_data_ptr() || state_->version != version ||
-      !std::ranges::equal(state_->alias.sizes(), weight.sizes()) ||
-      !std::ranges::equal(state_->alias.strides(), weight.strides())) {
+  if (!state_ || !state_->weight.matches(weight, *version) ||
+      (nudges && state_->nudges ? !state_->nudges->matches(*nudges, *nudges_version)
+                                : nudges || state_->nudges)) {
     stale = std::move(state_);
-    state_.reset(new State{alias_of(weight), weight.const_data_ptr(), version, {}});
+    state_.reset(new State{{alias_of(weight), weight.const_data_ptr(), *version}, {}, {}});
+    if (nudges) state_->nudges = {alias_of(*nudges), nudges->const_data_ptr(), *nudges_version};
   }
   return {state_, &state_->forms};
 }

@@ -6,7 +6,7 @@
 
 #include <memory>
 #include <mutex>
-#include <vector>
+#include <optional>
 
 #include "engine/packed_forms.h"
 
@@ -22,16 +22,23 @@ class Snapshot {
   Index number() const { return number_; }
   Index packed_bytes();
 
-  // Starts afresh if `weight` is not the one seen last, or has been edited since. Null for a
-  // weight made under inference_mode, which has no version counter.
-  std::shared_ptr<PackedForms> forms_for(const torch::stable::Tensor& weight);
+  // Starts afresh if a tensor is not the one seen last, or has been edited since. Null for one made
+  // under inference_mode, which has no version counter.
+  std::shared_ptr<PackedForms> forms_for(const torch::stable::Tensor& weight,
+                                         const std::optional<torch::stable::Tensor>& nudges);
 
  private:
-  struct State {
-    // Holds the weight's memory, so that a new weight cannot turn up at the same address.
+  struct Source {
+    // Holds the tensor's memory, so that a new one cannot turn up at the same address.
     torch::stable::Tensor alias;
     const void* data;
     Index version;
+
+    bool matches(const torch::stable::Tensor& tensor, Index its_version) const;
+  };
+  struct State {
+    Source weight;
+    std::optional<Source> nudges;
     PackedForms forms;
   };
 
