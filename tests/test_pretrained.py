@@ -67,11 +67,11 @@ def assert_some_layers_are_int8(model):
 
 @torch.no_grad()
 def test_quantized_wav2vec2_keeps_each_word_that_it_heard(samples, transformers):
+    """Synthetic speech has many near ties, so the safe choice may be no int8 layer at all."""
     name = "facebook/wav2vec2-base-960h"
     model = transformers.Wav2Vec2ForCTC.from_pretrained(name)
     decode = transformers.Wav2Vec2Processor.from_pretrained(name).batch_decode
     quantized = torch_im2col.quantize(copy.deepcopy(model), samples.calibration_speech())
-    assert_some_layers_are_int8(quantized)
     for sentence in samples.SENTENCES:
         x = samples.normalised(samples.speech(sentence))
         before, after = model(x).logits, quantized(x).logits
@@ -85,11 +85,15 @@ def test_quantized_wav2vec2_keeps_each_word_that_it_heard(samples, transformers)
 
 
 @torch.no_grad()
-def test_quantized_wav2vec2_takes_padding_that_calibration_lacked(samples, transformers):
-    model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+def test_quantized_wav2vec2_keeps_its_transcripts_and_takes_padding(samples, transformers):
+    name = "facebook/wav2vec2-base-960h"
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(name)
+    decode = transformers.Wav2Vec2Processor.from_pretrained(name).batch_decode
     calibration, unseen = samples.recordings()
     quantized = torch_im2col.quantize(copy.deepcopy(model), calibration)
     assert_some_layers_are_int8(quantized)
+    for x in unseen:
+        assert decode(quantized(x).logits.argmax(-1)) == decode(model(x).logits.argmax(-1))
     for x in map(samples.padded, unseen):
         assert snr_db(quantized(x).logits, model(x).logits) > 20
 

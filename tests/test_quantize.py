@@ -150,7 +150,7 @@ def test_a_layer_stays_in_float_if_the_models_output_would_suffer():
         pytest.skip("int8 is no faster on this instruction set")
     assert int8_layers(model) == ["sturdy"]
     assert "model's output" in report["fragile"].reason
-    assert snr_db(model(x)["output"], expected) > 26
+    assert snr_db(model(x)["output"], expected) > 30
     calibration = [(x, 100) for x in inputs(1, 512, 400)]
     assert int8_layers(quantize(model, calibration, min_snr_db=-math.inf)) == ["fragile", "sturdy"]
     assert int8_layers(quantize(model, calibration, min_snr_db=90)) == []

@@ -66,7 +66,7 @@ def quantize[Model: nn.Module](
     *,
     exclude: Iterable[str | nn.Module] = (),
     include: Iterable[str | nn.Module] = (),
-    min_snr_db: float = 26.0,
+    min_snr_db: float = 30.0,
     algorithm: str | None = None,
     fast_math: bool | None = None,
 ) -> Model:
