@@ -223,13 +223,18 @@ def test_the_result_can_be_saved_copied_compiled_and_exported(tmp_path):
 @torch.no_grad()
 def test_a_state_dict_without_nudges_rounds_to_the_nearest_levels():
     conv, x = quantize(nn.Conv1d(32, 8, 3), inputs(1, 32, 99), include="*"), torch.rand(1, 32, 99)
-    state = conv.state_dict()
-    assert state.pop("int8_weight_nudges").any()
-    loaded = load_quantized(nn.Conv1d(32, 8, 3), state)
-    assert not torch.equal(loaded(x), conv(x))
-    conv.load_state_dict(state)
-    assert torch.equal(loaded(x), conv(x))
-    assert "int8_weight_nudges" not in state
+    whole, nudged = copy.deepcopy(conv.state_dict()), conv(x)
+    assert all(tensor.is_contiguous() for tensor in whole.values())  # as safetensors needs
+    without = {key: tensor for key, tensor in whole.items() if key != "int8_weight_nudges"}
+    loaded = load_quantized(nn.Conv1d(32, 8, 3), without)
+    conv.int8_weight_nudges.zero_()
+    nearest = conv(x)
+    assert not torch.equal(nearest, nudged)
+    assert torch.equal(loaded(x), nearest)
+    for state, expected in ((whole, nudged), (without, nearest)):
+        for layer in (conv, loaded):
+            layer.load_state_dict(state)
+            assert torch.equal(layer(x), expected)
 
 
 def test_nudges_of_the_wrong_shape_are_named():

@@ -96,7 +96,7 @@ class Observer:
             self.step = self.run_in_float
             return output
         for fold, part in self._by_fold(sample_windows(input, weight, s)):
-            new, old = Correlations.of(part), self._correlations.get(fold)
+            new, old = Correlations.of(part, len(weight)), self._correlations.get(fold)
             self._correlations[fold] = new if old is None else old + new
         for fold, part in self._by_fold(input.movedim(s.channel_dim, 0).flatten(1)):
             extremes = torch.stack([-part.amin(1), part.amax(1)])

@@ -28,6 +28,10 @@ from ._snapshot import HoldsSnapshot
 INT8_BUFFERS = "int8_input_scale", "int8_input_zero_point", "int8_weight_nudges"
 
 
+def no_nudges(weight: Tensor) -> Tensor:
+    return weight.new_zeros(len(weight), weight[0].numel(), dtype=torch.int8)
+
+
 def _settings(
     rank: int, weight_shape: Sequence[int], sizes: tuple[Any, ...], mode: str, options: Options
 ) -> Settings:
@@ -68,8 +72,13 @@ class Routed(HoldsSnapshot, _ConvNd):
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         scale, _, nudges = INT8_BUFFERS
-        if nudges in self._buffers and prefix + scale in state_dict:
-            state_dict.setdefault(prefix + nudges, torch.zeros_like(getattr(self, nudges)))
+        if scale in self._buffers and prefix + scale in state_dict:
+            # The layer has nudges if the state_dict does.
+            if prefix + nudges not in state_dict:
+                self._buffers.pop(nudges, None)
+            elif nudges not in self._buffers:
+                with torch.inference_mode(False):
+                    self.register_buffer(nudges, no_nudges(self.weight))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _conv_forward(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ._conversion import convolutions, encode_choices
 from ._freezing import freeze
-from ._modules import INT8_BUFFERS
+from ._modules import INT8_BUFFERS, no_nudges
 from ._restoring import copy_input
 from ._selection import Decision, select
 
@@ -160,7 +160,7 @@ def _prepared_to_load(layer: Any, name: str, state_dict: Mapping[str, Any]) -> A
     )
     int8 = any(has_input_buffers)
     scale = torch.ones(layer.in_channels, dtype=torch.float32, device=layer.weight.device)
-    nudges = scale.new_zeros(layer.weight.flatten(1).shape, dtype=torch.int8)
-    _set_int8_buffers(layer, (scale, scale.byte(), nudges)[: 2 + has_nudges] if int8 else ())
+    buffers = [scale, scale.byte(), *[no_nudges(layer.weight)] * has_nudges]
+    _set_int8_buffers(layer, buffers if int8 else ())
     layer._im2col_decision = int8, "loaded"
     return layer

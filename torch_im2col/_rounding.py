@@ -14,16 +14,17 @@ from torch import Tensor, nn
 
 from ._arguments import Settings
 
-# Errors are passed on within blocks of so many terms of the sum, which bounds time and memory.
-_BLOCK_TERMS = 512
-_MAX_WINDOWS = 2048  # from each call
+# Errors are passed on within blocks of terms. Their length is capped, also against the number of
+# filters, so that the correlations take a few times the weight's memory.
+_MAX_BLOCK_TERMS, _BLOCK_TERMS_PER_FILTER = 512, 4
+_MAX_WINDOWS, _MAX_SAMPLED_INPUTS = 2048, 1 << 23  # from each call
 # No input is trusted to stay quieter than this share of the mean energy.
 _MIN_ENERGY = 0.01
 _CHUNK_TERMS = 32  # these take the errors of all earlier ones in one matrix product
 
 
 def sample_windows(input: Tensor, weight: Tensor, s: Settings) -> Tensor:
-    """Evenly spaced rows of the im2col matrix, as [group, window, term]."""
+    """Some rows of the im2col matrix, as [group, window, term]."""
     rank = len(s.stride)
     x = input.movedim(s.channel_dim, -1 - rank)
     x = x if x.dim() == rank + 2 else x[None]
@@ -32,16 +33,18 @@ def sample_windows(input: Tensor, weight: Tensor, s: Settings) -> Tensor:
         step = s.dilation[dim]
         x = x.unfold(1 + dim, (taps - 1) * step + 1, s.stride[dim])[..., ::step]
     positions = x.shape[: 1 + rank]
-    count = min(positions.numel(), _MAX_WINDOWS)
-    picked = torch.arange(count, device=x.device) * positions.numel() // count
+    count = min(
+        positions.numel(), _MAX_WINDOWS, 1 + _MAX_SAMPLED_INPUTS // x.shape[1 + rank :].numel()
+    )
+    # Evenly spaced ones could all lie in one column of an image.
+    generator = torch.Generator().manual_seed(0)
+    picked = torch.randperm(positions.numel(), generator=generator, device="cpu")[:count].sort()[0]
     return x[torch.unravel_index(picked, positions)].reshape(count, s.groups, -1).transpose(0, 1)
 
 
-def _in_blocks(rows: Tensor) -> Tensor:
+def _in_blocks(rows: Tensor, blocks: int) -> Tensor:
     """[group, row, term] as [group, block, term, row]. Terms are dealt out in turn."""
-    terms = rows.shape[-1]
-    blocks = -(-terms // _BLOCK_TERMS)
-    padded = nn.functional.pad(rows, (0, -terms % blocks))
+    padded = nn.functional.pad(rows, (0, -rows.shape[-1] % blocks))
     return torch.unflatten(padded, -1, (-1, blocks)).permute(0, 3, 2, 1).contiguous()
 
 
@@ -53,9 +56,11 @@ class Correlations:
     count: int
 
     @classmethod
-    def of(cls, windows: Tensor) -> Self:
-        blocks = _in_blocks(windows)
-        return cls(blocks @ blocks.mT, windows.shape[1])
+    def of(cls, windows: Tensor, filters: int) -> Self:
+        groups, count, terms = windows.shape
+        block_terms = min(_MAX_BLOCK_TERMS, _BLOCK_TERMS_PER_FILTER * filters // groups)
+        blocks = _in_blocks(windows, -(-terms // block_terms))
+        return cls(blocks @ blocks.mT, count)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.products + other.products, self.count + other.count)
@@ -75,12 +80,12 @@ class Correlations:
 
 def weight_nudges(weight: Tensor, input_scale: Tensor, correlations: Correlations) -> Tensor:
     """An int8 row for each filter."""
-    groups = len(correlations.products)
+    groups, blocks = correlations.products.shape[:2]
     scales = input_scale.view(groups, 1, -1).repeat_interleave(weight[0, 0].numel(), -1)
     # Step for step as packing does it, so that both find the same nearest levels.
     scaled = weight.flatten(1).unflatten(0, (groups, -1)) / (1 / scales)
-    exact = _in_blocks((scaled / (scaled.abs().amax(-1, True) / 127)).nan_to_num(0, 0, 0))
-    scales = _in_blocks(scales)
+    exact = _in_blocks((scaled / (scaled.abs().amax(-1, True) / 127)).nan_to_num(0, 0, 0), blocks)
+    scales = _in_blocks(scales, blocks)
     shares = correlations.error_shares(scales.where(scales > 0, 1))
 
     errors, limits = torch.zeros_like(exact), 127 * (exact != 0).float()
@@ -94,4 +99,4 @@ def weight_nudges(weight: Tensor, input_scale: Tensor, correlations: Correlation
             errors[..., term, :] = exact[..., term, :] - level
     nudges = ((exact - errors).round() - exact.round()) * exact.sign()
     rows = nudges.permute(0, 3, 2, 1).reshape(len(weight), -1)
-    return rows[:, : weight[0].numel()].clamp(-127, 127).char()
+    return rows[:, : weight[0].numel()].clamp(-127, 127).char().contiguous()
