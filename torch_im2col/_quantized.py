@@ -139,6 +139,8 @@ class _QuantizedConv(HoldsSnapshot):
         tensors |= {
             key: as_tensor(key, value) for key, value in zip(PARAMETERS, values, strict=True)
         }
+        if s.channels_last:  # a permuted view would keep the order that it has in memory
+            tensors["weight"] = weight.contiguous()
         for name, tensor in tensors.items():
             self.register_buffer(name, None if tensor is None else tensor.detach().clone())
         self._check_with_an_empty_batch()
