@@ -1,9 +1,8 @@
 """Rounds a weight to int8 so that its errors cancel on typical inputs.
 
 Inputs are correlated, so each weight's rounding error can be made up for by the weights that are
-rounded after it. This is the method of GPTQ (Frantar et al., 2022), in its LDL form (Chee et al.,
-2023). The result is a nudge for each weight: how many levels further from zero it goes than the
-nearest one.
+rounded after it, as GPTQ does. The result is a nudge for each weight: how many levels further from
+zero it goes than the nearest one.
 """
 
 from dataclasses import dataclass
