@@ -67,11 +67,13 @@ def assert_some_layers_are_int8(model):
 
 @torch.no_grad()
 def test_quantized_wav2vec2_keeps_each_word_that_it_heard(samples, transformers):
-    """Synthetic speech has many near ties, so the safe choice may be no int8 layer at all."""
     name = "facebook/wav2vec2-base-960h"
     model = transformers.Wav2Vec2ForCTC.from_pretrained(name)
     decode = transformers.Wav2Vec2Processor.from_pretrained(name).batch_decode
-    quantized = torch_im2col.quantize(copy.deepcopy(model), samples.calibration_speech())
+    # On synthetic speech the defaults may choose no layer, which would leave nothing to compare.
+    calibration = samples.calibration_speech()
+    quantized = torch_im2col.quantize(copy.deepcopy(model), calibration, include="*conv_layers.6")
+    assert_some_layers_are_int8(quantized)
     for sentence in samples.SENTENCES:
         x = samples.normalised(samples.speech(sentence))
         before, after = model(x).logits, quantized(x).logits
