@@ -129,11 +129,14 @@ def main():
     parser.add_argument("--peers", nargs="+", choices=list(available), default=list(available))
     dtypes = ["float32", "float64", "bfloat16", "float16"]
     parser.add_argument("--dtype", choices=dtypes, default="float32", help="the others: only aten")
+    parser.add_argument("--relu", action="store_true", help="half of each input is zeros")
     args = parser.parse_args()
     dtype = getattr(torch, args.dtype)
     builders = {name: available[name] for name in ("aten", *args.peers * (dtype == torch.float32))}
     results = []
     for run, conv, x in selected_runs(args):
+        if args.relu:
+            x.relu_()
         with torch.no_grad():
             times = measure(conv.to(dtype), x.to(dtype), builders, args.seconds)
         geometry = conv.stride, conv.padding, conv.dilation, conv.groups

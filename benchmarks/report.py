@@ -29,6 +29,7 @@ COMMANDS = {
     "layers": "layers.py --batch 1 --seconds 0.03",
     "random": f"layers.py {RANDOM} --batch 1 --seconds 0.02",
     "random_batch": f"layers.py {RANDOM} --batch 8 --seconds 0.01 --peers onednn",
+    "random_relu": f"layers.py {RANDOM} --batch 1 --seconds 0.02 --relu --family pointwise strided",
     "avx2": "layers.py --batch 1 --seconds 0.015 --peers onednn",
     "bfloat16": "layers.py --batch 1 --threads 1 --seconds 0.02 --dtype bfloat16 --every 6",
     "float16": "layers.py --batch 1 --threads 1 --seconds 0.02 --dtype float16 --every 4" + SMALL,

@@ -126,6 +126,11 @@ def page(data, commands):
                     "Batch 8. The peers are aten and oneDNN.",
                     "random_batch",
                 ),
+                families(
+                    "Random layers after a ReLU",
+                    "Half of each input is zeros, which layers with no tiles may skip.",
+                    "random_relu",
+                ),
                 section(
                     "The ten worst layers",
                     "Of the real and the random ones, at batch 1 on one thread.",

@@ -7,7 +7,7 @@ import pytest
 import torch_im2col
 from torch_im2col._extension import _C
 
-FLOAT_TESTS = ["properties", "oracles", "tiles", "depthwise", "functional", "transposed"]
+FLOAT_TESTS = ["properties", "oracles", "tiles", "depthwise", "functional", "transposed", "zeros"]
 INT8_TESTS = ["quantized", "quantize"]
 OTHERS = [isa for isa in _C.supported_instruction_sets() if isa != torch_im2col.cpu_capability()]
 

@@ -242,3 +242,20 @@ def test_trailing_nan_reaches_only_its_own_causal_outputs(channels, length):
     x[3, :, -4:] = torch.nan
     y = torch_im2col.conv1d(nn.functional.pad(x, (2, 0)), torch.randn(channels, channels, 3))
     assert y.isnan().any(1).nonzero().tolist() == [[3, i] for i in range(length - 4, length)]
+
+
+@pytest.mark.parametrize(
+    ("input", "weight", "stride"),
+    [
+        ((2, 3, 60, 70), (64, 3, 9, 9), 1),
+        ((1, 3, 227, 227), (96, 3, 11, 11), 4),
+        ((2, 2, 4000), (128, 2, 129), 1),
+    ],
+)
+def test_a_few_channels_under_a_large_kernel_use_tiles_accurately(input, weight, stride):
+    assert torch_im2col.plan(input, weight, stride).multiplications_saved > 0
+    x, w = torch.rand(input), torch.randn(weight, requires_grad=True)
+    actual = (torch_im2col.conv1d if x.dim() == 3 else torch_im2col.conv2d)(x, w, None, stride)
+    expected, gradient = exact(x, w, None, stride), torch.randn(actual.shape)
+    assert_accurate(actual, expected)
+    assert_accurate(*(torch.autograd.grad(y, w, gradient)[0] for y in (actual, expected)))

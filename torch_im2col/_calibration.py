@@ -103,7 +103,10 @@ class Observer:
             self._extremes[fold] = extremes.maximum(self._extremes.get(fold, extremes))
         work = output.numel() * weight[0].numel()
         self.multiplications += work
-        self._int8_time += work / _C.int8_gain(input.shape, weight.shape, *s[:6], s.algorithm)
+        # The float layer that int8 has to beat may skip zeros.
+        nonzero_percent = 100 * int(input.count_nonzero()) // input.numel()
+        gain = _C.int8_gain(input.shape, weight.shape, *s[:6], s.algorithm, nonzero_percent)
+        self._int8_time += work / gain
         return output
 
     def note_errors(

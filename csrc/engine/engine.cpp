@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "engine/input_survey.h"
 #include "engine/reductions.h"
 #include "engine/weight_survey.h"
 
@@ -42,13 +43,16 @@ Machine make_machine(bool float64) {
   const std::string name = choose_instruction_set();
   const Target& target = *std::ranges::find(kTargets, name, &Target::name);
   const FloatKernels& floats = float64 ? target.float64 : target.float32;
+  const bool sparse_chunk_fits =
+      kSparseChunk * floats.sparse_panel_floats * floats.real_bytes < l1_cache_bytes();
   return {name,
           floats,
           target.int8,
           target.bfloat16,
           target.small_weights,
           {floats.lanes, floats.panel_floats, target.int8.word_channels, target.bfloat16 != nullptr,
-           floats.real_bytes, l2_cache_bytes(), target.int8.takes_shorts}};
+           floats.real_bytes, l2_cache_bytes(), target.int8.takes_shorts,
+           sparse_chunk_fits ? floats.sparse_panel_floats : 0}};
 }
 
 bool channels_innermost(const View& view, const Axis& x) {
@@ -104,8 +108,9 @@ const Answer& plan(const Question& q) {
   thread_local std::vector<Answer> answers(1 << kSlotBits);
   const Geometry& g = q.geometry;
   std::uint64_t hash = 0;
-  for (Index part : {g.channels, g.filters, g.groups, g.x.input, g.x.kernel, g.x.stride,
-                     g.x.dilation, g.y.kernel, Index{g.transposed}}) {
+  for (Index part :
+       {g.channels, g.filters, g.groups, g.x.input, g.x.kernel, g.x.stride, g.x.dilation,
+        g.y.kernel, Index{g.transposed}, Index{q.layouts.nonzero_percent}}) {
     hash = (hash + part) * 0x9e3779b97f4a7c15;
   }
   Answer& answer = answers[hash >> (64 - kSlotBits)];
@@ -174,11 +179,16 @@ Job make_job(Problem p, Request request, Index threads) {
     fill_words_with_taps(p, machine().cpu);
   if (p.input.dtype == Dtype::kByte && suits_byte_stencil(g, machine().cpu)) split_multiplier(p);
   const Index channels = p.geometry.channels;
-  const Layouts layouts = layouts_of(p);
   request.weight_zero_points = int8 && p.quantization->weight_zero_points != nullptr;
-  const Answer& answer = plan({p.geometry, layouts, request, p.input.dtype, int8, threads});
-  if (int8) p.geometry = in_words(p.geometry, answer.algorithm.word_channels);
-  return {p, answer.algorithm, answer.schedule, channels};
+  Question question{p.geometry, layouts_of(p), request, p.input.dtype, int8, threads};
+  const Answer* answer = &plan(question);
+  if (request.has_input && p.input.dtype == Dtype::kFloat32 &&
+      may_skip_zeros(g, answer->algorithm, machine().cpu)) {
+    question.layouts.nonzero_percent = sample_nonzero_percent(p);
+    answer = &plan(question);
+  }
+  if (int8) p.geometry = in_words(p.geometry, answer->algorithm.word_channels);
+  return {p, answer->algorithm, answer->schedule, channels};
 }
 
 }  // namespace
@@ -202,7 +212,8 @@ void for_each_job(const Problem& problem, Request request, Index threads,
 void run_job(Job& job, PackedForms* forms, ThreadPool pool) {
   const Kernels& kernels = kernels_for(job);
   Schedule& s = job.schedule;
-  if (s.packs_ahead && forms == nullptr && s.lanes == Lanes::kFilters &&
+  if (s.packs_ahead && forms == nullptr &&
+      (s.lanes == Lanes::kFilters || s.lanes == Lanes::kSparseFilters) &&
       packs_in_each_thread(job)) {
     s.workspace.bytes += packed_bytes(job);
     return run_units(pack_and_convolve, job, s.units(), pool);
@@ -224,6 +235,7 @@ void run_whole(const Convolution& c, Index threads, ThreadPool pool) {
   const Problem& p = c.problem;
   if (p.geometry.batch == 0) return;
   Request request = c.request;
+  request.has_input = true;
   if (p.quantization != nullptr && machine().small_weights != nullptr &&
       !suits_byte_stencil(p.geometry, machine().cpu)) {
     const auto survey = [&] { return survey_weights(p); };

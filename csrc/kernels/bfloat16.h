@@ -54,7 +54,7 @@ struct Bfloat16Terms {
     }
   }
 
-  static void join(const Job& job, char* scratch, const Block& block) {
+  static void join(const Job& job, char* scratch, const Block& block, const Real*) {
     const Schedule& s = job.schedule;
     Real* staged = buffer(scratch, s.workspace.staged);
     for (Index i = 0; i < s.staged_floats; i += 2 * kLanes)

@@ -17,7 +17,7 @@ struct PlainTerms {
   static void pack(const Job& job, char*, const Panel& panel, Index first, Index count, Real* to) {
     pack_terms(job, panel, first, count, to);
   }
-  static void join(const Job&, char*, const Block&) {}
+  static void join(const Job&, char*, const Block&, const Real*) {}
 };
 
 // One dot product for each row of p and each filter of the panel. With no `packed` weight, it
@@ -56,7 +56,7 @@ class FilterLanesDriver {
   void stage(const Block& block) {
     input_ = stage_input(job_, block, scratch_);
     fill_window_offsets(job_, block, buffer<Index>(scratch_, s_.workspace.row_offsets));
-    Terms::join(job_, scratch_, block);
+    Terms::join(job_, scratch_, block, input_);
   }
 
   void compute(const Block& block, const Panel& panel) {
@@ -67,7 +67,7 @@ class FilterLanesDriver {
     const Index offset = first_output(job_, block, panel);
     const Epilogue epilogue(job_, scratch_, panel.first, panel.filters);
     const Finish finish = epilogue.in_registers(offset);
-    const bool finishes = in_place && epilogue.is_light() && s_.lanes == Lanes::kFilters &&
+    const bool finishes = in_place && epilogue.is_light() && s_.lanes != Lanes::kGroups &&
                           job_.geometry.depth() <= kBlocksInStretch * job_.algorithm.sum_block;
     const Product p{
         .kernels = Terms::kernels(s_),
@@ -79,7 +79,11 @@ class FilterLanesDriver {
         .finish = finishes ? &finish : nullptr,
         .lookahead = lookahead.empty() ? nullptr : &lookahead};
     load_bias(job_, scratch_, panel.first, panel.filters);
-    multiply_plain<Terms>(job_, scratch_, panel, panel.packed, p);
+    if constexpr (requires { Terms::multiply; }) {
+      Terms::multiply(job_, scratch_, panel, p);
+    } else {
+      multiply_plain<Terms>(job_, scratch_, panel, panel.packed, p);
+    }
     if (!finishes)
       deliver(job_, scratch_, block, panel, panel.filters, p.c, block.output_rows(p.c_pitch));
   }

@@ -259,8 +259,6 @@ void multiply_block(const Product& p) {
   by_rows[height - 1](p, taller * (height + 1), tiles - taller, step);
 }
 
-constexpr Index kBlocksInStretch = 32;
-
 // A whole sum, in blocks of `block` terms that each start from zero. Very long sums get a third
 // level, so that the error never grows with more than a few dozen additions.
 // `select(p, first)` points b at the terms from `first` on. `partial` holds whole vectors. Only a

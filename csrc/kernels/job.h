@@ -127,6 +127,7 @@ struct Kernels {
 struct FloatKernels : Kernels {
   Index lanes;
   Index panel_floats;
+  Index sparse_panel_floats;
   Index real_bytes;
   // These two take a GradientJob. A unit is a partition of a chunk, and then a panel of a chunk.
   Kernel sum_gradient;

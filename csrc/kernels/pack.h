@@ -53,9 +53,9 @@ IM2COL_INLINE void for_each_weight_region(const Job& job, const Panel& panel, In
   }
 }
 
-void zero_spare_lanes(const Job& job, const Panel& panel, Index rows, Real* to) {
+void zero_spare_lanes(const Panel& panel, Index rows, Real* to) {
   if (panel.filters % kLanes == 0) return;
-  fill_matrix({to + (panel.vectors() - 1) * kLanes, job.schedule.panel_filters, 1}, rows, kLanes);
+  fill_matrix({to + (panel.vectors() - 1) * kLanes, panel.pitch, 1}, rows, kLanes);
 }
 
 // A term at a time, since a panel's runs are neighbours in the weight and its channels are not.
@@ -66,7 +66,7 @@ void pack_phases(const Job& job, const Panel& panel, Index first, Index count, R
   for_each_filter_run(job, panel.first, panel.filters, [&](const FilterRun& run) { *end++ = run; });
   const Index taps = job.geometry.taps(), step = run_weight_step(job),
               channel_stride = job.weight.channel;
-  const Index pitch = job.schedule.panel_filters;
+  const Index pitch = panel.pitch;
   constexpr Index kPrefetchedChannels = 16 * kLineReals / (kPanelVectors * kLanes);
   for (Index term = first; term < first + count; ++term, to += pitch) {
     const T* from = job.weight.at<T>(term / taps * channel_stride + tap_offset(job, term % taps));
@@ -87,8 +87,8 @@ void pack_phases(const Job& job, const Panel& panel, Index first, Index count, R
 
 // Terms [first, first + count) of the plain sum.
 void pack_terms(const Job& job, const Panel& panel, Index first, Index count, Real* to) {
-  const Index pitch = job.schedule.panel_filters;
-  zero_spare_lanes(job, panel, count, to);
+  const Index pitch = panel.pitch;
+  zero_spare_lanes(panel, count, to);
   if (job.geometry.phases() > 1) {
     return with_element(job.weight.dtype,
                         [&]<class T>(T) { pack_phases<T>(job, panel, first, count, to); });
@@ -100,7 +100,7 @@ void pack_terms(const Job& job, const Panel& panel, Index first, Index count, Re
 }
 
 void unpack_terms(const Job& job, const Panel& panel, const Real* from) {
-  const Index pitch = job.schedule.panel_filters;
+  const Index pitch = panel.pitch;
   for_each_weight_region(
       job, panel, 0, job.geometry.depth(), [&](Region to, Index term, Index step, Index terms) {
         write({from + term * pitch, step * pitch, 1}, job.weight, to, terms, panel.filters);
@@ -111,9 +111,9 @@ void unpack_terms(const Job& job, const Panel& panel, const Real* from) {
 void pack_by_tap(const Job& job, const Panel& panel, Real* to) {
   const Geometry& g = job.geometry;
   const View& w = job.weight;
-  const Index origin = filter_offset(job, panel.first), pitch = job.schedule.panel_filters,
+  const Index origin = filter_offset(job, panel.first), pitch = panel.pitch,
               tap_pitch = g.channels * pitch;
-  zero_spare_lanes(job, panel, g.depth(), to);
+  zero_spare_lanes(panel, g.depth(), to);
   if (tap_direction(job) == 1) {
     for (Index c = 0; c < g.channels; ++c) {
       read(w, {origin + c * w.channel, 1, w.image}, {to + c * pitch, tap_pitch, 1}, g.taps(),

@@ -9,9 +9,16 @@
 #include "kernels/position_lanes.h"
 #include "kernels/tiled.h"
 #include "kernels/weight_gradient.h"
+#ifdef IM2COL_SKIPS_ZEROS
+#include "kernels/sparse_filter_lanes.h"
+#endif
 
 namespace im2col {
 namespace {
+
+#ifndef IM2COL_SKIPS_ZEROS
+constexpr int kSparseVectors = 0;
+#endif
 
 void pack_panel(const Job& job, char* scratch, Index group, const Panel& panel) {
   const Geometry& g = job.geometry;
@@ -37,12 +44,17 @@ void convolve(const Job& job, char* scratch, UnitQueue& units) {
   if (a.sum == Sum::kDots) return drive<DepthLanesDriver>(job, scratch, units);
   if (job.schedule.lanes == Lanes::kPositions)
     return drive<PositionLanesDriver>(job, scratch, units);
+#ifdef IM2COL_SKIPS_ZEROS
+  if (job.schedule.lanes == Lanes::kSparseFilters)
+    return drive<FilterLanesDriver<SparseTerms>>(job, scratch, units);
+#endif
   drive<FilterLanesDriver<PlainTerms>>(job, scratch, units);
 }
 
 constexpr FloatKernels kFloatKernels{{pack<pack_panel>, convolve, spin<FloatMath>, 1},
                                      kLanes,
                                      kPanelFloats,
+                                     kSparseVectors * kLanes,
                                      sizeof(Real),
                                      sum_gradient,
                                      join_partitions};

@@ -193,13 +193,5 @@ class TileBlock {
   Index offset_channels_ = 0;
 };
 
-bool is_finite(const Real* values, Index count) {
-  Bits largest{};
-  for (Index i = 0; i < count; i += kLanes) {
-    largest = larger(largest, magnitude(load_first(values + i, min(count - i, kLanes))));
-  }
-  return largest_lane(largest) < kInfinityBits;
-}
-
 }  // namespace
 }  // namespace im2col

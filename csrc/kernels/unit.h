@@ -75,6 +75,7 @@ struct Block {
 struct Panel {
   Index first;    // counted over all groups
   Index filters;  // with positions along the lanes, of each group
+  Index pitch;    // between the terms of its packed weight
   Real* packed;   // null unless the weight is packed ahead
 
   Panel(const Job& job, Index group, Index number) {
@@ -82,6 +83,7 @@ struct Panel {
     first = group * job.geometry.filters + number * s.panel_filters;
     filters = min(s.panel_filters, job.geometry.filters - number * s.panel_filters);
     if (s.lanes == Lanes::kGroups) filters = min(s.slab_groups, job.geometry.groups - group);
+    pitch = s.lanes == Lanes::kSparseFilters ? vectors() * kLanes : s.panel_filters;
     packed = s.packs_ahead ? static_cast<Real*>(job.packed) +
                                  (group / s.slab_groups * s.panels + number) * s.packed_panel
                            : nullptr;

@@ -50,7 +50,7 @@ py::dict plan(const List& input, const List& weight, const std::optional<List>& 
 // How many times as fast a frozen layer should run in int8, by the cost model.
 double int8_gain(const List& input, const List& weight, const List& stride, const List& padding,
                  const List& dilation, Index groups, Index padding_mode, bool channels_last,
-                 Index algorithm) {
+                 Index algorithm, int nonzero_percent) {
   const Geometry g =
       validate({input, weight, {}, stride, padding, dilation, groups, padding_mode, channels_last});
   require(g.batch > 0 && g.channels > 0, "input must not be empty, got shape ", Sizes(input));
@@ -59,7 +59,7 @@ double int8_gain(const List& input, const List& weight, const List& stride, cons
   // Quantizing its input costs more than a depthwise layer's sums do.
   if (g.depthwise()) return 1;
   constexpr double kFloatCallCycles = 2e4, kInt8CallCycles = 6e4;
-  return (estimate_cycles(g, choose_algorithm(g, cpu, request), cpu, request) + kFloatCallCycles) /
+  return (estimate_float_cycles(g, cpu, request, nonzero_percent) + kFloatCallCycles) /
          (estimate_int8_cycles(g, cpu) + kInt8CallCycles);
 }
 

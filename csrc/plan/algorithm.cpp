@@ -43,6 +43,8 @@ constexpr Index kMinConflictingPositions = 1024;
 // Below these the GEMMs are too small to pay for any transform.
 constexpr Index kMinTiledChannels = 8;
 constexpr Index kMinTiledFilters = 8;
+// Fewer channels do if the sum is long, windows overlap well, and many filters share a transform.
+constexpr Index kMinThinTiledDepth = 192, kMinThinTiledOverlap = 6, kMinThinTiledPairs = 96;
 // These keep a block of tiles within the scratch limit.
 constexpr Index kMaxTileFloats = 1 << 19;
 constexpr Index kMaxSliceProducts = 1 << 12;
@@ -135,6 +137,13 @@ bool is_accurate_in_floats(int y_tile, int x_tile) {
   return kErrorVariance[y_tile] * kErrorVariance[x_tile] <= kMaxVariance;
 }
 
+bool may_repay_tiles(const Geometry& g) {
+  const bool is_deep = g.channels > 1 && g.depth() >= kMinThinTiledDepth &&
+                       g.taps() >= kMinThinTiledOverlap * g.inputs_per_output() &&
+                       g.channels * g.filters >= kMinThinTiledPairs;
+  return g.filters >= kMinTiledFilters && (g.channels >= kMinTiledChannels || is_deep);
+}
+
 // Calls offer(algorithm) for plain im2col and each tiling that the request allows.
 template <class IsAccurate, class Offer>
 void offer_tiles(const Geometry& g, const Cpu& cpu, Index request, IsAccurate is_accurate,
@@ -155,8 +164,7 @@ void offer_tiles(const Geometry& g, const Cpu& cpu, Index request, IsAccurate is
                    request, " does not apply to this convolution");
   }
   offer(Algorithm{});
-  if (request != kAutoAlgorithm || g.channels < kMinTiledChannels || g.filters < kMinTiledFilters)
-    return;
+  if (request != kAutoAlgorithm || !may_repay_tiles(g)) return;
   for (int y_tile = 0; y_tile < kTileCount; ++y_tile) {
     if (!can_tile(g.y, y_tile)) continue;
     for (int x_tile = 0; x_tile < kTileCount; ++x_tile) try_tiles(y_tile, x_tile);

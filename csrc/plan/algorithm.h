@@ -39,6 +39,9 @@ struct AxisTiling {
 // With no more positions than this, reading the weights takes most of the time.
 constexpr Index kMaxShortPositions = 32;
 
+// Blocks of a sum that are added one by one. A longer sum has several such stretches.
+constexpr Index kBlocksInStretch = 32;
+
 // How an output's plain sum is made.
 enum class Sum {
   kProducts,     // by the GEMM
@@ -108,6 +111,7 @@ struct Request {
   bool drops_taps = false;  // then what is left of a filter is no longer one run of the weight
   bool weight_zero_points = false;  // int8: some are not zero
   WeightSurvey weights;
+  bool has_input = false;  // its values can be read. Only the schedule may follow them.
   bool operator==(const Request&) const = default;
 };
 

@@ -32,6 +32,14 @@ constexpr double kLoneVector = 1.25;  // a tile one vector wide has a load for e
 constexpr double kSpilledPanel = 1.025, kSpilledNarrowPanel = 1.3;
 constexpr double kStraddlingPanel = 1.1;
 
+// Skipping zeros waits for loads. Not every core has two a cycle of the widest vectors.
+constexpr double kSparseLoad = 0.455, kWideSparseLoad = 0.6;
+constexpr double kSparseStepLoads = 2.5;  // what finding and broadcasting a term is worth
+constexpr double kSparseChunkSteps = 10;  // to start and store a row's sums
+constexpr double kSparseFetchRows = 3;    // as long as it takes to bring a chunk to L1
+constexpr Index kMinSparseVectors = 8;    // to cover an FMA's latency
+constexpr double kFindNonzeros = 2, kFindScatteredNonzeros = 8;
+
 // A stencil, in cycles for each vector of outputs.
 constexpr double kStencilFma = 0.6;
 constexpr double kStencilColumn = 1.2;  // the masks and straddling loads of one column of taps
@@ -101,6 +109,19 @@ double gemm_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
          (1 + kSumOverheadSteps / min(depth, a.sum_block) + chunk_steps / depth);
 }
 
+double sparse_gemm_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layouts layouts) {
+  const Index width = sparse_panel_width(g.filters, cpu), panels = ceil_div(g.filters, width);
+  const double rows = min(g.positions(), kMinSparseRows);
+  const double steps = g.depth() * (layouts.nonzero_percent / 100. + kSparseFetchRows / rows) +
+                       ceil_div(g.depth(), kSparseChunk) * kSparseChunkSteps;
+  const double loads =
+      max(ceil_div(g.filters, cpu.lanes), panels * kMinSparseVectors) + panels * kSparseStepLoads;
+  return static_cast<double>(g.positions()) * g.groups *
+         (steps * loads * (cpu.has_narrow_tiles() ? kSparseLoad : kWideSparseLoad) +
+          vectors(g.depth(), cpu) *
+              (has_contiguous_chunks(g, a) ? kFindNonzeros : kFindScatteredNonzeros));
+}
+
 // Gathering the input and scattering the output.
 double move_cycles(double input_vectors, double output_vectors, bool transposes_input,
                    bool transposes_output) {
@@ -109,15 +130,15 @@ double move_cycles(double input_vectors, double output_vectors, bool transposes_
 }
 
 double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu,
-                                Request request, Layouts layouts) {
+                                Request request, Layouts layouts, Lanes lanes = Lanes::kFilters) {
   const double positions = static_cast<double>(g.positions()) * g.groups;
   // A few channels are zipped, a vector of positions at a time.
   const bool zips = g.channels <= 4 && !layouts.input_channels_last && layouts.output_channels_last;
   const double input_vectors = zips ? 1. * g.channels / cpu.lanes : vectors(g.channels, cpu);
-  double cycles = move_cycles(needs_gather(g, a, cpu, Lanes::kFilters, layouts) * positions *
-                                  g.inputs_per_output() * input_vectors,
-                              positions * vectors(g.filters, cpu), !layouts.input_channels_last,
-                              !layouts.output_channels_last);
+  double cycles = move_cycles(
+      needs_gather(g, a, cpu, lanes, layouts) * positions * g.inputs_per_output() * input_vectors,
+      positions * vectors(g.filters, cpu), !layouts.input_channels_last,
+      !layouts.output_channels_last);
   if (a.sum == Sum::kBfloat16)
     cycles += positions * g.inputs_per_output() * vectors(g.channels, cpu);
   const double rows = g.batch * tile_count(g.y, a.y) * tile_count(g.x, a.x);
@@ -129,7 +150,8 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
                   (kGuardPosition + kGuardVector * vectors(g.channels, cpu));
   }
   const double blocks = std::ceil(rows / block_rows(g, a, cpu));
-  const double gemm = gemm_cycles(g, a, cpu);
+  const double gemm =
+      lanes == Lanes::kFilters ? gemm_cycles(g, a, cpu) : sparse_gemm_cycles(g, a, cpu, layouts);
   if (!a.packs_ahead) return cycles + gemm + blocks * packing_cycles(g, a, cpu);
   // Short slices skip their zeros, so not all of the packed weight is read.
   const double used = multiplications(g, a) / (rows * g.groups * g.filters * g.channels *
@@ -137,6 +159,12 @@ double cycles_with_filter_lanes(const Geometry& g, const Algorithm& a, const Cpu
   const double bytes = packed_bytes(g, a, cpu) * used, read = read_cycles(bytes, cpu);
   return cycles + overlapped(gemm, repeated_read_cycles(bytes, blocks, cpu, request)) +
          (request.frozen ? 0 : packing_cycles(g, a, cpu) + read);
+}
+
+double cycles_skipping_zeros(const Geometry& g, const Algorithm& a, const Cpu& cpu, Request request,
+                             Layouts layouts) {
+  if (layouts.nonzero_percent == 100 || !may_skip_zeros(g, a, cpu)) return HUGE_VAL;
+  return cycles_with_filter_lanes(g, a, cpu, request, layouts, Lanes::kSparseFilters);
 }
 
 // With positions along the lanes, rows are multiplied with the columns that their windows overhang.
@@ -310,6 +338,15 @@ double estimate_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu, Re
   return std::min(cycles, cycles_with_position_lanes(g, a, cpu, kChannelsFirst) + 1e-6 * cycles);
 }
 
+double estimate_float_cycles(const Geometry& g, const Cpu& cpu, Request request,
+                             int nonzero_percent) {
+  const Algorithm a = choose_algorithm(g, cpu, request);
+  Layouts layouts = kChannelsFirst;
+  layouts.nonzero_percent = nonzero_percent;
+  return std::min(estimate_cycles(g, a, cpu, request),
+                  cycles_skipping_zeros(g, a, cpu, request, layouts));
+}
+
 // The gradient's stages mirror those of a live layer that packs ahead.
 double estimate_gradient_cycles(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
   return cycles_with_filter_lanes(g, a, cpu, {}, kChannelsFirst);
@@ -340,10 +377,12 @@ Lanes choose_lanes(const Geometry& g, const Algorithm& a, const Cpu& cpu, Layout
   }
   if (a.sum == Sum::kStencil) return Lanes::kPositions;
 
-  return cycles_with_position_lanes(g, a, cpu, layouts) <
-                 cycles_with_filter_lanes(g, a, cpu, {.frozen = a.packs_ahead}, layouts)
-             ? Lanes::kPositions
-             : Lanes::kFilters;
+  const Request request{.frozen = a.packs_ahead};
+  const double by_position = cycles_with_position_lanes(g, a, cpu, layouts),
+               by_filter = cycles_with_filter_lanes(g, a, cpu, request, layouts);
+  if (cycles_skipping_zeros(g, a, cpu, request, layouts) < std::min(by_position, by_filter))
+    return Lanes::kSparseFilters;
+  return by_position < by_filter ? Lanes::kPositions : Lanes::kFilters;
 }
 
 }  // namespace im2col

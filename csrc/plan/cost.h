@@ -11,6 +11,10 @@ double packed_bytes(const Geometry& geometry, const Algorithm& algorithm, const 
 double estimate_cycles(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu,
                        Request request);
 
+// With the algorithm that the planner chooses, and with zeros skipped where that pays.
+double estimate_float_cycles(const Geometry& geometry, const Cpu& cpu, Request request,
+                             int nonzero_percent);
+
 double estimate_gradient_cycles(const Geometry& geometry, const Algorithm& algorithm,
                                 const Cpu& cpu);
 
@@ -20,7 +24,7 @@ double estimate_int8_cycles(const Geometry& in_words, const Algorithm& algorithm
 // For a frozen layer that quantizes its float input and dequantizes its output.
 double estimate_int8_cycles(const Geometry& geometry, const Cpu& cpu);
 
-// The cheaper way to run plain im2col between these layouts. Both give the same bits.
+// The cheaper way to run plain im2col between these layouts. All give the same bits.
 Lanes choose_lanes(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu,
                    Layouts layouts);
 

@@ -14,6 +14,15 @@
 
 namespace im2col {
 
+Index l1_cache_bytes() {
+  constexpr Index kSmallest = 32 << 10;
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+  return max(sysconf(_SC_LEVEL1_DCACHE_SIZE), kSmallest);
+#else
+  return kSmallest;
+#endif
+}
+
 Index l2_cache_bytes() {
   constexpr Index kTypical = 1 << 20;
 #ifdef _SC_LEVEL2_CACHE_SIZE

@@ -16,11 +16,13 @@ struct Cpu {
   Index real_bytes;  // of the type that sums are made in, which the planner calls a float
   Index l2_bytes;
   bool multiplies_shorts = false;  // the int8 dot product takes any int16, so tiles can use it
+  Index sparse_panel_floats = 0;   // of the kernel that skips zeros, or 0 if there is none to use
 
   // Then a panel uses each input for few filters, so where that input waits matters more.
   constexpr bool has_narrow_tiles() const { return panel_floats <= kLineFloats; }
 };
 
+Index l1_cache_bytes();
 Index l2_cache_bytes();
 
 // Whether the CPU has a matrix unit for bfloat16 (AMX), which our kernels do not drive.

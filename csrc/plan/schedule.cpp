@@ -11,6 +11,8 @@ namespace {
 constexpr Index kMaxBlockBytes = 4 << 20;
 // Waking a thread costs about as much as this many vector FMAs.
 constexpr double kFmasPerThread = 12000;
+// Sampling an input costs about a hundredth of this many.
+constexpr double kMinSparseFmas = 200000;
 // Hardware prefetchers keep up with a packed weight of this size, as it stays in the last cache.
 constexpr Index kMaxHardwarePrefetchedBytes = 8 << 20;
 
@@ -87,12 +89,13 @@ class Scheduler {
     const double outputs = static_cast<double>(g_.positions()) * g_.groups * g_.filters;
     s_.threads =
         useful_threads(multiplications(g_, a_) / cpu_.lanes + weights / 4 + outputs / 4, threads);
-    return finished(a_.sum == Sum::kStencil         ? shape_stencil()
-                    : a_.sum == Sum::kByteStencil   ? shape_byte_stencil()
-                    : s_.lanes == Lanes::kFilters   ? shape_filter_lanes()
-                    : s_.lanes == Lanes::kGroups    ? shape_group_lanes()
-                    : s_.lanes == Lanes::kPositions ? shape_position_lanes()
-                                                    : shape_depth_lanes());
+    return finished(a_.sum == Sum::kStencil             ? shape_stencil()
+                    : a_.sum == Sum::kByteStencil       ? shape_byte_stencil()
+                    : s_.lanes == Lanes::kFilters       ? shape_filter_lanes()
+                    : s_.lanes == Lanes::kSparseFilters ? shape_sparse_filter_lanes()
+                    : s_.lanes == Lanes::kGroups        ? shape_group_lanes()
+                    : s_.lanes == Lanes::kPositions     ? shape_position_lanes()
+                                                        : shape_depth_lanes());
   }
 
   Schedule for_weight_gradient() {
@@ -136,6 +139,14 @@ class Scheduler {
     const Index rows = block_rows(g_, a_, cpu_);
     // Read in place, each channel is a stream of its own, and short streams are slow.
     return !s_.gathers && !layouts_.input_channels_last ? max(rows, kMaxBlockPositions / 2) : rows;
+  }
+
+  Index shape_sparse_filter_lanes() {
+    s_.panel_filters = sparse_panel_width(g_.filters, cpu_);
+    s_.packs_ahead = a_.packs_ahead;
+    s_.builds_matrix = !has_contiguous_chunks(g_, a_);
+    return min(max(block_rows(g_, a_, cpu_), kMinSparseRows),
+               kMaxBlockBytes / (g_.depth() * cpu_.real_bytes));
   }
 
   Index shape_group_lanes() {
@@ -385,6 +396,11 @@ class Scheduler {
         (a_.int8() ? (a_.tiled() || a_.folds_weights) * packed_rows : a_.sum_block) * filters;
     if (a_.sum == Sum::kBfloat16)
       w.plain_weights = reserve(2 * (a_.sum_block + 2 * g_.taps()) * filters);
+    if (s_.lanes == Lanes::kSparseFilters) {
+      w.nonzeros = reserve(s_.block_outputs * ceil_div(g_.depth(), kSparseChunk), kSparseChunk / 8);
+      w.carried = reserve(result_floats);
+      w.matrix = reserve(s_.builds_matrix * s_.block_outputs * round_up(g_.depth(), kSparseChunk));
+    }
     if (a_.sum == Sum::kDots) {
       w.matrix = reserve(s_.block_outputs * odd_pitch(g_.depth()));
       chunk_floats = kDotRows * g_.depth();
@@ -451,6 +467,21 @@ Index panel_width(Index filters, const Cpu& cpu) {
   return even_piece(ceil_div(filters, cpu.lanes), cpu.panel_floats / cpu.lanes) * cpu.lanes;
 }
 
+Index sparse_panel_width(Index filters, const Cpu& cpu) {
+  return even_piece(ceil_div(filters, cpu.lanes), cpu.sparse_panel_floats / cpu.lanes) * cpu.lanes;
+}
+
+bool has_contiguous_chunks(const Geometry& g, const Algorithm& a) {
+  return g.taps() == 1 || (a.taps_outermost && g.channels % kSparseChunk == 0);
+}
+
+bool may_skip_zeros(const Geometry& g, const Algorithm& a, const Cpu& cpu) {
+  return cpu.sparse_panel_floats > 0 && a.sum == Sum::kProducts && !a.tiled() && g.phases() == 1 &&
+         g.filters >= 4 * cpu.lanes && g.channels >= kLineFloats && g.y.input * g.x.input > 0 &&
+         g.depth() <= kBlocksInStretch * a.sum_block &&
+         multiplications(g, a) >= kMinSparseFmas * cpu.lanes;
+}
+
 Index groups_gathered_together(const Geometry& g, const Cpu& cpu) {
   return g.spare_channels ? 1 : clamp(cpu.lanes / g.channels, 1, g.groups);
 }
@@ -473,6 +504,7 @@ bool needs_gather(const Geometry& g, const Algorithm& a, const Cpu& cpu, Lanes l
   if (g.y.padded() || g.x.padded()) return true;
   if (a.sum == Sum::kDots) return false;
   if (a.tiled() || a.sum != Sum::kProducts || lanes == Lanes::kGroups) return true;
+  if (lanes == Lanes::kSparseFilters) return !layouts.input_channels_last;
   if (lanes == Lanes::kFilters && layouts.input_channels_last) return false;
   if (lanes == Lanes::kPositions && (g.y != Axis{} || g.x.stride > 1)) return true;
   if (layouts.input_row_stride == 0 || a.taps_outermost || g.y.stride > 1) return true;

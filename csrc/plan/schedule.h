@@ -50,8 +50,9 @@ struct BlockStrides {
 };
 
 // Which of the GEMM's dimensions lies along the vector lanes. kGroups is kFilters for a depthwise
-// layer, where a panel spans groups and each lane has an input of its own.
-enum class Lanes { kFilters, kGroups, kPositions, kDepth };
+// layer, where a panel spans groups and each lane has an input of its own. kSparseFilters is
+// kFilters with wide panels, which skip the zeros of the input.
+enum class Lanes { kFilters, kSparseFilters, kGroups, kPositions, kDepth };
 
 // Byte offsets into one thread's scratch memory.
 struct Workspace {
@@ -65,7 +66,10 @@ struct Workspace {
   Index partial = 0;
   Index weight_chunk = 0;
   Index plain_weights = 0;
-  Index matrix = 0;  // for dot products, and for transposing int8 words
+  Index matrix = 0;  // for dot products, skipping zeros, and transposing int8 words
+  // These two serve the skipping of zeros alone.
+  Index nonzeros = 0;
+  Index carried = 0;
   // These two serve int8 alone.
   Index padding = 0;
   Index input_sums = 0;
@@ -97,6 +101,10 @@ constexpr Index kTransposedLevels = 128;
 // Positions of a channels-last int8 input that are.
 constexpr Index kTransposedPositions = 64;
 
+// Terms whose zeros are skipped together. Their weights stay in L1.
+constexpr Index kSparseChunk = 64;
+constexpr Index kMinSparseRows = 400;  // in a block, to repay bringing them there
+
 // A depthwise window this small waits for memory.
 constexpr Index kMaxMemoryBoundTaps = 16;
 
@@ -115,6 +123,7 @@ struct Layouts {
   bool converts_weight = false;
   Index output_step = 1;  // between positions, or 0 if no kernel can store there directly
   bool has_epilogue = false;
+  int nonzero_percent = 100;  // of the input's values
   bool operator==(const Layouts&) const = default;
 };
 
@@ -138,6 +147,7 @@ struct Schedule {
   bool looks_ahead = false;      // activations are prefetched, since the weights stay cached
   bool fetches_weights = false;  // or the next chunk of a live weight
   bool runs_along_rows = false;  // with positions along the lanes, tiles go across and then down
+  bool builds_matrix = false;    // to skip zeros, as the terms of a chunk are not neighbours
   // Whole rows, with no padding between them, so that they are one copy.
   bool stages_planes = false;
   bool skips_padding = false;    // a stencil does not read it
@@ -173,6 +183,14 @@ struct Schedule {
 
 // Filters in a panel when they lie along the lanes: whole vectors, shared out evenly.
 Index panel_width(Index filters, const Cpu& cpu);
+
+Index sparse_panel_width(Index filters, const Cpu& cpu);
+
+// Whether the terms of each kSparseChunk are neighbours in a channels-last input.
+bool has_contiguous_chunks(const Geometry& geometry, const Algorithm& algorithm);
+
+// Whether the layer suits kSparseFilters, and is large enough to repay a look at its input.
+bool may_skip_zeros(const Geometry& geometry, const Algorithm& algorithm, const Cpu& cpu);
 
 // With positions along the lanes, small groups share a slab, so that a transposition has whole
 // vectors.

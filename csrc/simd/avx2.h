@@ -17,6 +17,10 @@ using Bits = std::int32_t __attribute__((vector_size(32)));
 
 IM2COL_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 
+#define IM2COL_SKIPS_ZEROS
+constexpr int kSparseVectors = 12;
+IM2COL_INLINE unsigned nonzero_lanes(Vec v) { return _mm256_movemask_ps((Vec)(v != 0)); }
+
 using Mask = __m256i;
 IM2COL_INLINE Mask first_lanes(Index count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));

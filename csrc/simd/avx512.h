@@ -17,6 +17,10 @@ using Bits = std::int32_t __attribute__((vector_size(64)));
 
 IM2COL_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 
+#define IM2COL_SKIPS_ZEROS
+constexpr int kSparseVectors = 8;
+IM2COL_INLINE unsigned nonzero_lanes(Vec v) { return _mm512_cmpneq_ps_mask(v, Vec{}); }
+
 using Mask = __mmask16;
 IM2COL_INLINE Mask first_lanes(Index count) { return (1u << count) - 1; }
 IM2COL_INLINE Mask lanes_between(Index begin, Index end) {

@@ -164,5 +164,13 @@ IM2COL_INLINE Lane largest_lane(Bits v) {
   return v[0];
 }
 
+bool is_finite(const Real* values, Index count) {
+  Bits largest{};
+  for (; count >= kLanes; count -= kLanes, values += kLanes)
+    largest = larger(largest, magnitude(load(values)));
+  if (count > 0) largest = larger(largest, magnitude(load_first(values, count)));
+  return largest_lane(largest) < kInfinityBits;
+}
+
 }  // namespace
 }  // namespace im2col

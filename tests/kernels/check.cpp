@@ -41,6 +41,12 @@ class Tensor {
     }
   }
 
+  void thin_out(Index count) {
+    for (Index i = 0; i < count; ++i) {
+      if (generator() % 16 > 0) set(i, 0);
+    }
+  }
+
   bool is_signed = true;  // how bytes are read
 
   const void* data() const { return bytes_.get(); }
@@ -82,14 +88,16 @@ struct Case {
   Dtype dtype = pick<Dtype>({Dtype::kFloat32, Dtype::kFloat32, Dtype::kFloat32, Dtype::kFloat64,
                              Dtype::kBfloat16, Dtype::kFloat16, Dtype::kByte, Dtype::kByte});
   bool transposed = dtype != Dtype::kByte && pick({0, 0, 1});
-  Index groups = pick({1, 1, 1, 2, 20, 70});
+  bool is_sparse = dtype == Dtype::kFloat32 && pick({0, 1});  // and large enough to skip zeros
+  Index groups = is_sparse ? pick({1, 2}) : pick({1, 1, 1, 2, 20, 70});
   List input, weight, stride, padding, dilation, output_padding;
 
   Case() {
     const auto width = [&] {
       return groups > 2 ? pick({1, 1, 1, 2}) : pick({1, 2, 3, 8, 16, 17, 32, 48, 65});
     };
-    const Index channels = width(), filters = width(),
+    const Index channels = is_sparse ? pick({16, 64, 70}) : width(),
+                filters = is_sparse ? pick({64, 90, 130}) : width(),
                 shape = pick({0, 1, 2});  // flat, square or any
     input = {pick({1, 2}), groups * channels};
     weight = transposed ? List{groups * channels, filters} : List{groups * filters, channels};
@@ -191,6 +199,7 @@ const char* check(const Case& c, Problem p) {
   Tensor x(c.input, c.dtype, pick({0, 1})), w(c.weight, c.dtype, pick({0, 0, 1})),
       y(sizes, c.dtype, pick({0, 1}));
   const Tensor bias({1, sizes[1], 1, 1}, c.dtype, false);
+  if (c.is_sparse) x.thin_out(c.input[0] * c.input[1] * c.input[2] * c.input[3]);
   p.input = x.view(), p.output = y.view();
   set_weight(p, w.data(), c.dtype, w.strides());
 
@@ -223,12 +232,15 @@ const char* check(const Case& c, Problem p) {
              : expected[o] + bias[o / y.strides()[1] % sizes[1]];
   }
   const bool forces_tiles = int8 && pick({0, 1});
-  const Request request = make_request(c.dtype, forces_tiles ? pick_tiles(p) : kAutoAlgorithm,
-                                       pick({0, 1}), forces_tiles || pick({0, 1}));
+  const Index algorithm = forces_tiles  ? pick_tiles(p)
+                          : c.is_sparse ? kIm2colAlgorithm
+                                        : kAutoAlgorithm;
+  const Request request =
+      make_request(c.dtype, algorithm, pick({0, 1}), forces_tiles || pick({0, 1}));
   run_whole({p, request, request.frozen ? std::make_shared<PackedForms>() : nullptr}, pick({1, 3}),
             run_in_turn);
   if (!matches(y, expected, c.dtype)) return "output";
-  if (int8 || c.transposed) return nullptr;
+  if (int8 || c.transposed || c.is_sparse) return nullptr;
 
   const Tensor gradient(sizes, c.dtype, pick({0, 1}));
   p.output = gradient.view();
@@ -248,7 +260,10 @@ int run(Index cases) {
   for (Index done = 0; done < cases;) {
     const Case c;
     const Problem problem{.geometry = validate(c.arguments())};
-    if (multiplications(problem.geometry, {}) > kMaxProducts) continue;
+    const double products = multiplications(problem.geometry, {});
+    if (c.is_sparse ? products < kMaxProducts || products > 2 * kMaxProducts
+                    : products > kMaxProducts)
+      continue;
     const char* wrong = nullptr;
     // A new thread has new scratch memory, of just the size that this case asks for.
     std::thread([&] { wrong = check(c, problem); }).join();
