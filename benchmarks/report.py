@@ -1,4 +1,4 @@
-"""Runs the benchmarks, and rewrites `docs/results.md` and its plots. Takes up to an hour."""
+"""Runs the benchmarks, and rewrites `docs/results.md` and its plots. Takes about an hour."""
 
 import argparse
 import json
