@@ -38,6 +38,11 @@ constexpr Index kGradientBlockRows = 256;
 constexpr Index kPanelRows = 192;
 constexpr Index kMaxBlockPositions = 1024;
 
+// Cuts `count` into pieces of whole vectors, as few as `widest` allows and evenly.
+Index even_width(Index count, Index widest, const Cpu& cpu) {
+  return even_piece(ceil_div(count, cpu.lanes), widest / cpu.lanes) * cpu.lanes;
+}
+
 // Then blocks are large, so that the weights are read few times and threads split the filters.
 bool weights_outgrow_l2(const Geometry& g, const Cpu& cpu) {
   return g.filters > cpu.panel_floats && g.filters * g.depth() * cpu.real_bytes >= cpu.l2_bytes / 2;
@@ -155,8 +160,7 @@ class Scheduler {
     // A small or sliding window waits for memory, which is faster in long runs.
     if (a_.sum == Sum::kStencil && !s_.gathers && s_.stores_in_place &&
         (g_.taps() <= kMaxMemoryBoundTaps || s_.slides)) {
-      s_.slab_groups =
-          even_piece(ceil_div(g_.groups, cpu_.lanes), kWideSlabGroups / cpu_.lanes) * cpu_.lanes;
+      s_.slab_groups = even_width(g_.groups, kWideSlabGroups, cpu_);
     }
     s_.panel_filters = s_.slab_groups;
     return kDepthwiseBlockInputs / g_.inputs_per_output();
@@ -464,11 +468,11 @@ class Scheduler {
 }  // namespace
 
 Index panel_width(Index filters, const Cpu& cpu) {
-  return even_piece(ceil_div(filters, cpu.lanes), cpu.panel_floats / cpu.lanes) * cpu.lanes;
+  return even_width(filters, cpu.panel_floats, cpu);
 }
 
 Index sparse_panel_width(Index filters, const Cpu& cpu) {
-  return even_piece(ceil_div(filters, cpu.lanes), cpu.sparse_panel_floats / cpu.lanes) * cpu.lanes;
+  return even_width(filters, cpu.sparse_panel_floats, cpu);
 }
 
 bool has_contiguous_chunks(const Geometry& g, const Algorithm& a) {
